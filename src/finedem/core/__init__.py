@@ -1,0 +1,1 @@
+"""NumPy and SciPy building blocks: grids, rasters, voids, water, constraints and the model file format."""

@@ -1,0 +1,1 @@
+"""Metrics, downsampling and the HTML report."""

@@ -1,0 +1,1 @@
+"""Raster and point readers, and the atomic raster writer."""

@@ -1,0 +1,1 @@
+"""The Method interface, the registry, and the classical and learned methods."""

@@ -1,0 +1,1 @@
+"""Each command's logic, independent of the method."""
