@@ -19,10 +19,14 @@ def build_difference_operator(size: int, order: int) -> sp.csr_array:
     return operator
 
 
-def build_stiffness_matrix(height: int, width: int, tension: float = TENSION) -> sp.csr_array:
-    """Return the quadratic form of the thin-plate energy, with free boundaries, for row-major cells."""
+def build_stiffness_matrix(height: int, width: int, aspect_ratio: float = 1.0) -> sp.csr_array:
+    """Return the quadratic form of the thin-plate energy, with free boundaries, for row-major cells.
+
+    `aspect_ratio` is the row spacing divided by the column spacing.
+    """
     stiffness = sp.csr_array((height * width, height * width))
-    for (row_order, column_order), weight in get_energy_terms(tension).items():
+    for (row_order, column_order), weight in get_energy_terms().items():
+        weight *= aspect_ratio ** (column_order - row_order)
         rows, columns = build_difference_operator(height, row_order), build_difference_operator(width, column_order)
         stiffness += sp.kron(weight * rows.T @ rows, columns.T @ columns, format="csr")
     return stiffness
