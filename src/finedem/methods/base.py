@@ -60,6 +60,8 @@ class Predictor(ABC):
     scale: int
     halo: int  # In coarse cells.
     alignment: int = 1  # The limits of `Tile.window` are multiples of it, and so is `halo`.
+    tile_size: int = 256  # The preferred side in coarse cells; the shared code bounds it.
+    fine_tile_size: int | None = None  # Overrides `tile_size`, in fine cells, where memory is not the host's.
     band_names: tuple[str, ...] = ("elevation",)
     notices: tuple[str, ...] = ()  # Lines for the user, such as the outcome of `--adapt`.
 

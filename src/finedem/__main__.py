@@ -1,0 +1,3 @@
+from finedem.cli.app import main
+
+main()

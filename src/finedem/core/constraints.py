@@ -1,0 +1,74 @@
+"""The constraints that turn a network's residual into a safe surface. Fine grids are subcells; see `resampling`."""
+
+from finedem.core.neighborhoods import Array, crop_border, get_namespace, reduce_squares
+from finedem.core.resampling import resample_subcells
+
+BOUNDS_RADIUS = 3
+LIMIT_RADIUS = 2
+
+
+def clamp_subcells(subcells: Array, lower: Array, upper: Array) -> Array:
+    """Clamp in place to per-cell bounds. A NaN bound is no bound."""
+    xp = get_namespace(subcells)
+    return xp.fmin(xp.fmax(subcells, lower, out=subcells), upper, out=subcells)
+
+
+def limit_residual(residual: Array, extended: Array) -> Array:
+    """Clamp in place to half the largest second difference nearby, which shortens the ripples around a spike.
+
+    `extended` has LIMIT_RADIUS more cells on each side than `residual`.
+    """
+    xp, twice_center = get_namespace(extended), 2 * crop_border(extended, 1)
+    along_rows = abs(extended[:-2, 1:-1] + extended[2:, 1:-1] - twice_center)
+    along_columns = abs(extended[1:-1, :-2] + extended[1:-1, 2:] - twice_center)
+    limit = 0.5 * reduce_squares(xp.fmax(along_rows, along_columns), 3, xp.fmax)
+    return clamp_subcells(residual, -limit, limit)
+
+
+def compute_bounds(elevation: Array, extended: Array, water_mask: Array) -> tuple[Array, Array]:
+    """Return each coarse cell's lower and upper bound, NaN in voids. Each side loses BOUNDS_RADIUS cells.
+
+    The bounds are the range of the 3x3 measured cells, widened by half the smallest such range nearby: nothing beside
+    level ground, and enough for a summit or a plane elsewhere. Water is pinned to its level.
+    """
+    xp = get_namespace(elevation)
+    relief = reduce_squares(extended, 3, xp.maximum) - reduce_squares(extended, 3, xp.minimum)
+    margin = 0.5 * reduce_squares(relief, 5, xp.fmin)
+    neighborhood, center = crop_border(elevation, BOUNDS_RADIUS - 1), crop_border(elevation, BOUNDS_RADIUS)
+    is_pinned = crop_border(water_mask, BOUNDS_RADIUS) | xp.isnan(center)
+    return (
+        xp.where(is_pinned, center, reduce_squares(neighborhood, 3, xp.fmin) - margin),
+        xp.where(is_pinned, center, reduce_squares(neighborhood, 3, xp.fmax) + margin),
+    )
+
+
+def measure_cells(subcells: Array, source_type: str) -> Array:
+    """Return the coarse cells that `source_type`, `area` or `point`, would measure on this surface."""
+    middle = len(subcells) // 2
+    center = subcells[middle, middle]
+    # Averaging deviations keeps float32 precise at large scales.
+    return center if source_type == "point" else center + (subcells - center).mean((0, 1))
+
+
+def correct_smoothly(subcells: Array, elevation: Array, source_type: str) -> Array:
+    """Add the cubic interpolation of each cell's mismatch. Each side loses two cells."""
+    mismatch = get_namespace(subcells).nan_to_num(elevation - measure_cells(subcells, source_type))
+    corrected = resample_subcells(mismatch[None, None], len(subcells))
+    corrected += crop_border(subcells, 2)
+    return corrected
+
+
+def restore_cells(subcells: Array, elevation: Array, bounds: tuple[Array, Array], source_type: str) -> Array:
+    """Remove the remaining mismatch in place, within `bounds`."""
+    if source_type == "point":
+        subcells[len(subcells) // 2, len(subcells) // 2] = elevation
+        return subcells
+    # Move each fine cell by the same fraction of its distance from the bound.
+    xp, mean = get_namespace(subcells), measure_cells(subcells, source_type)
+    bound = xp.where(elevation > mean, bounds[1], bounds[0])
+    distance = bound - mean
+    fraction = xp.clip((elevation - mean) / xp.where(distance == 0, 1, distance), 0, 1)
+    correction = bound - subcells
+    correction *= fraction
+    subcells += correction
+    return subcells
