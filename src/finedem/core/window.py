@@ -64,3 +64,11 @@ class Window(NamedTuple):
     def align(self, alignment: int) -> Window:
         """Return the smallest covering window whose limits are multiples of `alignment`."""
         return self.coarsen(alignment).refine(alignment)
+
+    def split(self) -> tuple[Window, Window]:
+        """Return the two halves of the longer side."""
+        if self.height >= self.width:
+            first = self._replace(height=self.height // 2)
+            return first, Window.from_limits(first.row_stop, self.column, self.row_stop, self.column_stop)
+        first = self._replace(width=self.width // 2)
+        return first, Window.from_limits(self.row, first.column_stop, self.row_stop, self.column_stop)

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
+from typing import Self
 
 import numpy as np
 
@@ -41,6 +42,10 @@ class MethodOptions:
     source_error: float | None = None  # In metres.
     parameters: Mapping[str, str] = field(default_factory=dict)  # From `--method-option NAME=VALUE`.
     progress: ProgressCallback = ignore_progress
+
+    def without_progress(self) -> Self:
+        """Return a copy that can be pickled."""
+        return replace(self, progress=ignore_progress)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,74 @@
+"""The public functions for NumPy arrays, masked arrays and DataArrays. Each result has its input's type."""
+
+import logging
+import math
+import os
+import sys
+from typing import Any, Unpack
+
+import numpy as np
+
+from finedem.core.errors import InvalidInputError
+from finedem.core.raster import ArrayRaster, Raster, RasterInfo
+from finedem.methods.registry import DEFAULT_METHOD
+from finedem.operations.upscale_array import upscale_in_memory
+from finedem.operations.upscale_plan import UpscaleKeywords, UpscaleOptions
+
+type CellSize = float | tuple[float, float] | None
+
+logger = logging.getLogger("finedem")
+
+
+def is_data_array(value: object) -> bool:
+    return "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray)
+
+
+def parse_cell_size(cell_size: CellSize) -> tuple[float, float] | None:
+    """Return the (row, column) spacing of one size, or of a (width, height) pair as in `res`."""
+    if cell_size is None:
+        return None
+    sizes = np.ravel(cell_size)
+    if sizes.dtype.kind not in "fiu" or len(sizes) not in (1, 2) or not all(0 < size < math.inf for size in sizes):
+        raise InvalidInputError(f"cell_size must be a positive number of metres, or (width, height), not {cell_size!r}")
+    return float(sizes[-1]), float(sizes[0])
+
+
+def wrap_water_mask(water_mask: Any, shape: tuple[int, int]) -> Raster | None:
+    if water_mask is None:
+        return None
+    if np.shape(water_mask) != shape:
+        raise InvalidInputError(f"water_mask must have the shape of dem, {shape}, not {np.shape(water_mask)}")
+    return ArrayRaster(np.asanyarray(water_mask).astype(np.float32))
+
+
+def upscale_dem(
+    dem: Any,
+    scale: int,
+    method: str | os.PathLike[str] = DEFAULT_METHOD,
+    source_type: str = "auto",
+    *,
+    cell_size: CellSize = None,
+    water_mask: Any = None,
+    uncertainty: bool = False,
+    **keywords: Unpack[UpscaleKeywords],
+) -> Any:
+    """Return `dem` on a grid `scale` times finer, in float32.
+
+    `dem` is a 2-D array whose NaN or masked cells are voids, or a DataArray. `cell_size` is in metres, and helps
+    `source_type="auto"`. `water_mask` is true on water, in the shape of `dem`. With `uncertainty`, the result is the
+    pair (elevation, sigma). The `finedem` logger reports the chosen source type at level INFO.
+    """
+    options = UpscaleOptions(method, source_type, uncertainty, **keywords)
+    if is_data_array(dem):
+        from finedem.integrations.data_arrays import upscale_data_array
+
+        results, plan = upscale_data_array(dem, scale, options, parse_cell_size(cell_size), water_mask)
+    else:
+        raster = ArrayRaster(dem, RasterInfo(array_cell_size=parse_cell_size(cell_size)))
+        bands, plan = upscale_in_memory(raster, scale, options, wrap_water_mask(water_mask, raster.shape))
+        results = [np.ma.masked_invalid(band, copy=False) if np.ma.isMA(dem) else band for band in bands.values()]
+    if plan.source:
+        logger.info("source type %s: %s", plan.source.source_type, plan.source.reason)
+    for notice in plan.notices:
+        logger.info("%s", notice)
+    return tuple(results) if uncertainty else results[0]

@@ -1,0 +1,160 @@
+"""The learned upscalers: cubic convolution plus a network's residual, within the constraints."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from finedem.backends.network import load_network
+from finedem.core import constraints
+from finedem.core.errors import InvalidInputError
+from finedem.core.model_file import ModelFile, build_upscaler_constants, read_model_file
+from finedem.core.neighborhoods import Array, crop_border, get_namespace
+from finedem.core.noise import generate_noise
+from finedem.core.raster import Raster, RasterInfo
+from finedem.core.resampling import CUBIC_RADIUS, interleave_subcells, resample_subcells
+from finedem.core.source_error import SOURCE_ERROR_HALO, add_source_error
+from finedem.core.voids import RADIUS_PER_RING, extrapolate_voids
+from finedem.core.water import WATER_RADIUS, detect_water
+from finedem.methods.base import Bands, Invariant, Method, MethodOptions, Predictor, Tile
+from finedem.methods.registry import WEIGHTS_DIRECTORY
+
+DESCRIPTIONS = {
+    "fast": "our smallest network",
+    "balanced": "our default network",
+    "best": "our most accurate network",
+    "realistic": "adds texture that is plausible, not measured",
+}
+# Above scale 5 the network draws the coarse grid into hillshades, so its result at scale 4 is resampled instead.
+NETWORK_SCALES, INTERMEDIATE_SCALE = (2, 3, 4, 5), 4
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def orient_array(array: Array, axis_pairs: list[tuple[int, int]], flips: tuple[bool, bool]) -> Array:
+    axes = tuple(axis for pair in axis_pairs for axis, is_flipped in zip(pair, flips, strict=True) if is_flipped)
+    return get_namespace(array).flip(array, axes) if axes else array
+
+
+@dataclass
+class UpscalerPredictor(Predictor):
+    model_file: ModelFile
+    info: RasterInfo
+    options: MethodOptions
+    notices: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.scale, self.source_type = self.options.scale, self.options.source.source_type
+        self.band_names = ("elevation", "sigma") if self.options.uncertainty else ("elevation",)
+        self.network_scale = self.scale if self.scale in NETWORK_SCALES else INTERMEDIATE_SCALE
+        is_resampled = self.network_scale != self.scale
+        self.restores_cells = self.source_type == "area" or (self.source_type == "point" and self.scale % 2 == 1)
+        # The network fits its own scales so closely that the remaining mismatch needs no smooth correction.
+        self.corrects_smoothly = self.restores_cells and is_resampled
+        self.margin = is_resampled + CUBIC_RADIUS * self.corrects_smoothly  # Cells that later steps consume.
+        self.ring_count = CUBIC_RADIUS + is_resampled
+        self.alignment = self.model_file.alignment
+        self.network_halo = round_up(self.model_file.halo - CUBIC_RADIUS + self.margin, self.alignment) + CUBIC_RADIUS
+        void_halo = self.network_halo + RADIUS_PER_RING * self.ring_count
+        self.halo = round_up(max(void_halo, self.margin + WATER_RADIUS, SOURCE_ERROR_HALO), self.alignment)
+        self.tile_size = 256 if self.network_halo <= 12 else 512
+
+    def run_network(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        """Return the network's outputs as subcells."""
+        graph = "uncertainty" if self.options.uncertainty else "main"
+        constants = build_upscaler_constants(self.network_scale, self.source_type)
+        outputs = load_network(self.model_file, graph, constants, self.options.device).run(**inputs)
+        shape = (self.network_scale, self.network_scale)
+        return {name: output.reshape(shape + tuple(output.shape[2:])) for name, output in outputs.items()}
+
+    def run_ensemble(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        """Return the mean of the network's outputs over the eight orientations."""
+        totals: dict[str, Array] = {}
+        for is_transposed, *flips in product((False, True), repeat=3):
+            oriented = {name: orient_array(x, [(2, 3)], tuple(flips)) for name, x in inputs.items()}
+            oriented = {name: x.swapaxes(2, 3) if is_transposed else x for name, x in oriented.items()}
+            for name, output in self.run_network(oriented).items():
+                output = output.swapaxes(0, 1).swapaxes(2, 3) if is_transposed else output
+                totals[name] = totals.get(name, 0) + orient_array(output, [(0, 1), (2, 3)], tuple(flips)) / 8
+        return totals
+
+    def predict_tile(self, tile: Tile) -> Bands:
+        def crop_halo(array: Array, remaining: int) -> Array:
+            return crop_border(array, self.halo - remaining)
+
+        elevation, extended = tile.elevation, extrapolate_voids(tile.elevation, self.ring_count)
+        water_mask = (
+            detect_water(elevation, self.options.source.quantum) if tile.water_mask is None else tile.water_mask
+        )
+        inputs = {"dem": crop_halo(extended, self.network_halo)[None, None]}
+        if channel_count := self.model_file.config.get("noise_channels"):
+            window = tile.window.expand(self.network_halo - CUBIC_RADIUS - self.halo)
+            inputs["noise"] = generate_noise(window, channel_count, self.options.seed)[None]
+        outputs = self.run_ensemble(inputs) if self.options.ensemble else self.run_network(inputs)
+        outputs = {name: crop_border(x, self.network_halo - CUBIC_RADIUS - self.margin) for name, x in outputs.items()}
+
+        neighborhood = crop_halo(extended, self.margin + CUBIC_RADIUS)
+        subcells = resample_subcells(neighborhood[None, None], self.network_scale)
+        subcells += constraints.limit_residual(outputs["residual"], neighborhood)
+        bounds_halo = self.margin + constraints.BOUNDS_RADIUS
+        bounds = constraints.compute_bounds(*(crop_halo(x, bounds_halo) for x in (elevation, extended, water_mask)))
+        constraints.clamp_subcells(subcells, *bounds)
+        bounds = (crop_border(bounds[0], self.margin), crop_border(bounds[1], self.margin))
+        if self.network_scale != self.scale:
+            subcells = resample_subcells(subcells, self.scale)
+            if self.corrects_smoothly:
+                subcells = constraints.correct_smoothly(subcells, crop_halo(elevation, CUBIC_RADIUS), self.source_type)
+            constraints.clamp_subcells(subcells, *bounds)
+        if self.restores_cells:
+            constraints.restore_cells(subcells, crop_halo(elevation, 0), bounds, self.source_type)
+
+        bands = {"elevation": interleave_subcells(subcells)}
+        if self.options.uncertainty:
+            bands["sigma"] = self.compute_sigma(outputs["sigma"], tile)
+        return bands
+
+    def compute_sigma(self, subcells: Array, tile: Tile) -> np.ndarray:
+        if self.network_scale != self.scale:
+            subcells = abs(resample_subcells(crop_border(subcells, self.margin - 1), self.scale))
+        sigma = interleave_subcells(subcells)
+        return add_source_error(
+            sigma, tile.elevation, self.halo, self.source_type, self.info, self.options.source_error
+        )
+
+
+class UpscalerMethod(Method):
+    invariants = frozenset(Invariant)
+
+    def __init__(self, name: str, model_file: ModelFile) -> None:
+        self.name, self.model_file = name, model_file
+        self.description = DESCRIPTIONS.get(name, "a network trained with finedem train")
+        self.source_types = tuple(model_file.source_types)
+        self.scales = None if set(NETWORK_SCALES) <= set(model_file.scales) else tuple(model_file.scales)
+        features = {"cuda", "water_mask"}
+        if not model_file.config.get("noise_channels"):  # Averaging or fine-tuning would remove the texture.
+            features |= {"adapt", "ensemble"}
+        self.features = frozenset(features | ({"uncertainty"} & model_file.graphs.keys()))
+
+    def prepare_predictor(self, raster: Raster, options: MethodOptions) -> Predictor:
+        if options.source.source_type not in self.source_types:
+            raise InvalidInputError(
+                f"method {self.name} supports source type {', '.join(self.source_types)}, "
+                f"not {options.source.source_type}"
+            )
+        if not options.adapt:
+            return UpscalerPredictor(self.model_file, raster.info, options.without_progress())
+        from finedem.methods.adaptation import adapt_model
+
+        model_file, outcome = adapt_model(self.model_file, raster, options)
+        return UpscalerPredictor(model_file, raster.info, options.without_progress(), (outcome,))
+
+
+@cache
+def create_method(name: str) -> Method:
+    return UpscalerMethod(name, read_model_file(WEIGHTS_DIRECTORY / f"{name}.safetensors"))
+
+
+wrap_model_file = UpscalerMethod
