@@ -3,6 +3,7 @@
 import os
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from finedem.core.errors import InvalidInputError
 from finedem.methods.base import Method
@@ -31,3 +32,19 @@ def load_method(name: str | os.PathLike[str]) -> Method:
     model_file = read_model_file(Path(name))
     module = "upscaler" if model_file.architecture == "upscaler" else "published"
     return import_module(f"finedem.methods.{module}").wrap_model_file(Path(name).name, model_file)
+
+
+def describe_methods() -> list[dict[str, Any]]:
+    return [
+        {
+            "name": method.name,
+            "description": method.description,
+            "scales": method.scales,
+            "source_types": method.source_types,
+            "invariants": sorted(method.invariants),
+            "features": sorted(method.features),
+            "options": method.parameter_names,
+            "required_extra": method.required_extra,
+        }
+        for method in map(load_method, METHOD_MODULES)
+    ]

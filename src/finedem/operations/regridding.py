@@ -1,0 +1,78 @@
+"""Presents an upscaled raster on the output grid: flipped back, or resampled where the cells do not coincide."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from finedem.core.grid_mapping import GridMapping, enclose_indices
+from finedem.core.orientation import Flips
+from finedem.core.raster import Raster
+from finedem.core.resampling import CUBIC_RADIUS, sample_cubic
+from finedem.core.voids import RADIUS_PER_RING, extrapolate_voids
+from finedem.core.water import find_flat_cells
+from finedem.core.window import Window
+from finedem.methods.base import Bands
+from finedem.operations.upscale_plan import UpscalePlan
+
+HALO = CUBIC_RADIUS + CUBIC_RADIUS * RADIUS_PER_RING
+MAX_FINE_CELL_COUNT = 2**22  # A window that needs more is split, to bound memory.
+STRIP_CELL_COUNT = 2**15  # Sampling this many cells at a time keeps the temporaries in cache.
+TIE_BREAK = 1e-4  # A position on a cell border then has the same nearest cell in every tile.
+
+
+@dataclass(frozen=True)
+class RasterView:
+    raster: Raster
+
+    def compute_window(self, window: Window) -> Bands:
+        return {"elevation": self.raster.read_window(window).astype(np.float32, copy=False)}
+
+
+@dataclass(frozen=True)
+class FlippedView:
+    plan: UpscalePlan
+    flips: Flips
+
+    def compute_window(self, window: Window) -> Bands:
+        shape = self.plan.raster.window.refine(self.plan.predictor.scale).shape
+        bands = self.plan.compute_window(self.flips.flip_window(window, shape))
+        return {name: self.flips.flip_array(band) for name, band in bands.items()}
+
+
+def resample_band(band: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Sample `band` by cubic convolution. Where the nearest cell is void or on level ground, take that cell."""
+    extended = np.ascontiguousarray(extrapolate_voids(band))
+    nearest_mask = np.isnan(band) | find_flat_cells(band, 3)  # Cubic convolution would ring beside a shore.
+    result = np.empty(indices.shape[1:], np.float32)
+    strip_height = max(STRIP_CELL_COUNT // result.shape[1], 1)
+    for start in range(0, len(result), strip_height):
+        strip = slice(start, start + strip_height)
+        rows, columns = (
+            np.fmin(np.fmax(axis[strip], 1), size - 3) for axis, size in zip(indices, band.shape, strict=True)
+        )
+        nearest = (rows + (0.5 + TIE_BREAK)).astype(np.intp) * band.shape[1]
+        nearest += (columns + (0.5 + TIE_BREAK)).astype(np.intp)
+        result[strip] = np.where(nearest_mask.take(nearest), band.take(nearest), sample_cubic(extended, rows, columns))
+    return np.where(np.isnan(indices[0]), np.float32(np.nan), result)
+
+
+@dataclass(frozen=True)
+class ResampledView:
+    plan: UpscalePlan
+    mapping: GridMapping  # From the output grid to the plan's fine grid.
+
+    def compute_window(self, window: Window) -> Bands:
+        indices = self.mapping.map_window(window)
+        source = enclose_indices(indices, self.mapping.source.window, 0)
+        if source.is_empty:
+            return {name: np.full(window.shape, np.nan, np.float32) for name in self.plan.predictor.band_names}
+        if math.prod(source.shape) > MAX_FINE_CELL_COUNT:
+            del indices
+            first, second = map(self.compute_window, window.split())
+            axis = int(window.height < window.width)
+            return {name: np.concatenate([first[name], second[name]], axis) for name in first}
+        padded = source.expand(HALO)
+        indices -= np.reshape(padded[:2], (2, 1, 1))
+        bands = self.plan.compute_window(padded)
+        return {name: resample_band(np.ascontiguousarray(band), indices) for name, band in bands.items()}
