@@ -47,6 +47,9 @@ def run_upscale(
     dst_nodata: options.DstNodata = None,
     overwrite: options.Overwrite = False,
     threads: options.Threads = None,
+    tile_size: Annotated[
+        int | None, Option(min=1, metavar="N", help="Tile side in output cells; affects only memory and speed.")
+    ] = None,
     device: options.Device = "cpu",
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this dask.distributed cluster.")] = None,
     as_json: options.Json = False,
@@ -83,6 +86,7 @@ def run_upscale(
             dst_nodata=dst_nodata,
             overwrite=overwrite,
             threads=threads,
+            tile_size=tile_size,
             device=device,
             scheduler=scheduler,
             progress=progress,

@@ -25,15 +25,16 @@ def limit_residual(residual: Array, extended: Array) -> Array:
     return clamp_subcells(residual, -limit, limit)
 
 
-def compute_bounds(elevation: Array, extended: Array, water_mask: Array) -> tuple[Array, Array]:
+def compute_bounds(elevation: Array, extended: Array, water_mask: Array, margin_factor: float) -> tuple[Array, Array]:
     """Return each coarse cell's lower and upper bound, NaN in voids. Each side loses BOUNDS_RADIUS cells.
 
-    The bounds are the range of the 3x3 measured cells, widened by half the smallest such range nearby: nothing beside
-    level ground, and enough for a summit or a plane elsewhere. Water is pinned to its level.
+    The bounds are the range of the 3x3 measured cells, widened by `margin_factor` times the smallest such range
+    nearby: nothing beside level ground, and enough for a summit or a plane elsewhere. Water is pinned to its level;
+    with a NaN `margin_factor`, nothing else is bounded.
     """
     xp = get_namespace(elevation)
     relief = reduce_squares(extended, 3, xp.maximum) - reduce_squares(extended, 3, xp.minimum)
-    margin = 0.5 * reduce_squares(relief, 5, xp.fmin)
+    margin = margin_factor * reduce_squares(relief, 5, xp.fmin)
     neighborhood, center = crop_border(elevation, BOUNDS_RADIUS - 1), crop_border(elevation, BOUNDS_RADIUS)
     is_pinned = crop_border(water_mask, BOUNDS_RADIUS) | xp.isnan(center)
     return (

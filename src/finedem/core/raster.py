@@ -26,7 +26,7 @@ class RasterInfo:
 
     name: str = "the array"
     grid: Grid | None = None  # None for an array, and for a file without georeferencing.
-    array_cell_size: tuple[float, float] | None = None  # (row, column) spacing in metres, where `grid` is None.
+    array_cell_size: tuple[float, float] | None = None  # (row, column) spacing in metres, from the user.
     unit: str | None = None  # The elevations' unit, as the file spells it.
     metres_per_unit: float = 1.0
     is_point_registered: bool = False  # GeoTIFF's PixelIsPoint. `grid` already accounts for it.
@@ -36,7 +36,7 @@ class RasterInfo:
     @property
     def cell_size(self) -> tuple[float, float] | None:
         """The (row, column) spacing in ground metres at the centre, or None if unknown."""
-        return self.grid.compute_center_cell_size() if self.grid else self.array_cell_size
+        return self.array_cell_size or (self.grid.compute_center_cell_size() if self.grid else None)
 
 
 class Raster(ABC):

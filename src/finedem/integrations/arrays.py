@@ -12,7 +12,7 @@ from finedem.core.errors import InvalidInputError
 from finedem.core.raster import ArrayRaster, Raster, RasterInfo
 from finedem.methods.registry import DEFAULT_METHOD
 from finedem.operations.upscale_array import upscale_in_memory
-from finedem.operations.upscale_plan import UpscaleKeywords, UpscaleOptions
+from finedem.operations.upscale_plan import UpscaleKeywords, UpscaleOptions, UpscalePlan
 
 type CellSize = float | tuple[float, float] | None
 
@@ -33,12 +33,31 @@ def parse_cell_size(cell_size: CellSize) -> tuple[float, float] | None:
     return float(sizes[-1]), float(sizes[0])
 
 
-def wrap_water_mask(water_mask: Any, shape: tuple[int, int]) -> Raster | None:
-    if water_mask is None:
-        return None
-    if np.shape(water_mask) != shape:
+def check_water_mask(water_mask: Any, shape: tuple[int, int]) -> None:
+    if water_mask is not None and np.shape(water_mask) != shape:
         raise InvalidInputError(f"water_mask must have the shape of dem, {shape}, not {np.shape(water_mask)}")
-    return ArrayRaster(np.asanyarray(water_mask).astype(np.float32))
+
+
+def wrap_water_mask(water_mask: Any, shape: tuple[int, int]) -> Raster | None:
+    check_water_mask(water_mask, shape)
+    return None if water_mask is None else ArrayRaster(np.asanyarray(water_mask).astype(np.float32))
+
+
+def upscale_data_array(
+    dem: Any, scale: int, options: UpscaleOptions, cell_size: tuple[float, float] | None, water_mask: Any
+) -> tuple[list[Any], UpscalePlan]:
+    from finedem.integrations.data_arrays import LabelledDem
+
+    labelled = LabelledDem(dem, cell_size)
+    water_mask, shape = labelled.select_band(water_mask), labelled.array.shape
+    if labelled.is_chunked:
+        from finedem.integrations.dask_arrays import upscale_lazily
+
+        check_water_mask(water_mask, shape)
+        bands, plan = upscale_lazily(labelled.array, labelled.info, scale, options, water_mask)
+    else:
+        bands, plan = upscale_in_memory(labelled.load_raster(), scale, options, wrap_water_mask(water_mask, shape))
+    return [labelled.label_result(band, scale, plan.tags) for band in bands.values()], plan
 
 
 def upscale_dem(
@@ -60,8 +79,6 @@ def upscale_dem(
     """
     options = UpscaleOptions(method, source_type, uncertainty, **keywords)
     if is_data_array(dem):
-        from finedem.integrations.data_arrays import upscale_data_array
-
         results, plan = upscale_data_array(dem, scale, options, parse_cell_size(cell_size), water_mask)
     else:
         raster = ArrayRaster(dem, RasterInfo(array_cell_size=parse_cell_size(cell_size)))

@@ -1,14 +1,12 @@
 """The learned upscalers: cubic convolution plus a network's residual, within the constraints."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
-import numpy as np
-
 from finedem.backends.network import load_network
 from finedem.core import constraints
-from finedem.core.errors import InvalidInputError
 from finedem.core.model_file import ModelFile, build_upscaler_constants, read_model_file
 from finedem.core.neighborhoods import Array, crop_border, get_namespace
 from finedem.core.noise import generate_noise
@@ -28,10 +26,16 @@ DESCRIPTIONS = {
 }
 # Above scale 5 the network draws the coarse grid into hillshades, so its result at scale 4 is resampled instead.
 NETWORK_SCALES, INTERMEDIATE_SCALE = (2, 3, 4, 5), 4
+CUDA_TILE_SIZE = 1536  # Coarse cells; large enough to hide the cost of launching kernels.
 
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
+
+
+def is_pair_model(model_file: ModelFile) -> bool:
+    """A model trained on a real pair also removes canopy and bias, so it must be free to leave the input's range."""
+    return model_file.provenance.get("data") == "pair"
 
 
 def orient_array(array: Array, axis_pairs: list[tuple[int, int]], flips: tuple[bool, bool]) -> Array:
@@ -51,7 +55,9 @@ class UpscalerPredictor(Predictor):
         self.band_names = ("elevation", "sigma") if self.options.uncertainty else ("elevation",)
         self.network_scale = self.scale if self.scale in NETWORK_SCALES else INTERMEDIATE_SCALE
         is_resampled = self.network_scale != self.scale
-        self.restores_cells = self.source_type == "area" or (self.source_type == "point" and self.scale % 2 == 1)
+        self.is_bounded = not is_pair_model(self.model_file)
+        is_measurable = self.source_type == "area" or (self.source_type == "point" and self.scale % 2 == 1)
+        self.restores_cells = self.is_bounded and is_measurable
         # The network fits its own scales so closely that the remaining mismatch needs no smooth correction.
         self.corrects_smoothly = self.restores_cells and is_resampled
         self.margin = is_resampled + CUBIC_RADIUS * self.corrects_smoothly  # Cells that later steps consume.
@@ -61,6 +67,8 @@ class UpscalerPredictor(Predictor):
         void_halo = self.network_halo + RADIUS_PER_RING * self.ring_count
         self.halo = round_up(max(void_halo, self.margin + WATER_RADIUS, SOURCE_ERROR_HALO), self.alignment)
         self.tile_size = 256 if self.network_halo <= 12 else 512
+        if self.options.device != "cpu":
+            self.fine_tile_size = CUDA_TILE_SIZE * min(self.scale, 3)
 
     def run_network(self, inputs: dict[str, Array]) -> dict[str, Array]:
         """Return the network's outputs as subcells."""
@@ -81,56 +89,70 @@ class UpscalerPredictor(Predictor):
                 totals[name] = totals.get(name, 0) + orient_array(output, [(0, 1), (2, 3)], tuple(flips)) / 8
         return totals
 
-    def predict_tile(self, tile: Tile) -> Bands:
-        def crop_halo(array: Array, remaining: int) -> Array:
-            return crop_border(array, self.halo - remaining)
+    def crop_halo(self, array: Array, remaining: int) -> Array:
+        return crop_border(array, self.halo - remaining)
 
-        elevation, extended = tile.elevation, extrapolate_voids(tile.elevation, self.ring_count)
-        water_mask = (
-            detect_water(elevation, self.options.source.quantum) if tile.water_mask is None else tile.water_mask
-        )
-        inputs = {"dem": crop_halo(extended, self.network_halo)[None, None]}
+    def predict_tile(self, tile: Tile) -> Bands:
+        quantum = self.options.source.quantum
+        arrays = {
+            "elevation": tile.elevation,
+            "extended": extrapolate_voids(tile.elevation, self.ring_count),
+            "water_mask": detect_water(tile.elevation, quantum) if tile.water_mask is None else tile.water_mask,
+        }
         if channel_count := self.model_file.config.get("noise_channels"):
             window = tile.window.expand(self.network_halo - CUBIC_RADIUS - self.halo)
-            inputs["noise"] = generate_noise(window, channel_count, self.options.seed)[None]
+            arrays["noise"] = generate_noise(window, channel_count, self.options.seed)[None]
+        if self.options.device == "cpu":
+            bands = self.compute_bands(**arrays)
+        else:
+            from finedem.backends.transfer import run_on_stream
+
+            bands = run_on_stream(self.compute_bands, arrays, self.options.device)
+        if "sigma" in bands:
+            bands["sigma"] = add_source_error(
+                bands["sigma"], tile.elevation, self.halo, self.source_type, self.info, self.options.source_error
+            )
+        return bands
+
+    def compute_bands(self, elevation: Array, extended: Array, water_mask: Array, **inputs: Array) -> dict[str, Array]:
+        """Run the network and the constraints, on arrays or on a device's tensors."""
+        inputs["dem"] = self.crop_halo(extended, self.network_halo)[None, None]
         outputs = self.run_ensemble(inputs) if self.options.ensemble else self.run_network(inputs)
         outputs = {name: crop_border(x, self.network_halo - CUBIC_RADIUS - self.margin) for name, x in outputs.items()}
-
-        neighborhood = crop_halo(extended, self.margin + CUBIC_RADIUS)
+        neighborhood, residual = self.crop_halo(extended, self.margin + CUBIC_RADIUS), outputs["residual"]
         subcells = resample_subcells(neighborhood[None, None], self.network_scale)
-        subcells += constraints.limit_residual(outputs["residual"], neighborhood)
-        bounds_halo = self.margin + constraints.BOUNDS_RADIUS
-        bounds = constraints.compute_bounds(*(crop_halo(x, bounds_halo) for x in (elevation, extended, water_mask)))
+        subcells += constraints.limit_residual(residual, neighborhood) if self.is_bounded else residual
+        layers = (self.crop_halo(x, self.margin + constraints.BOUNDS_RADIUS) for x in (elevation, extended, water_mask))
+        bounds = constraints.compute_bounds(*layers, margin_factor=0.5 if self.is_bounded else math.nan)
+        bands = {"elevation": interleave_subcells(self.constrain_subcells(subcells, elevation, bounds))}
+        if self.options.uncertainty:
+            sigma = outputs["sigma"]
+            if self.network_scale != self.scale:
+                sigma = abs(resample_subcells(crop_border(sigma, self.margin - 1), self.scale))
+            bands["sigma"] = interleave_subcells(sigma)
+        return bands
+
+    def constrain_subcells(self, subcells: Array, elevation: Array, bounds: tuple[Array, Array]) -> Array:
+        """Bring the network's surface to the output's scale, within `bounds`."""
         constraints.clamp_subcells(subcells, *bounds)
         bounds = (crop_border(bounds[0], self.margin), crop_border(bounds[1], self.margin))
         if self.network_scale != self.scale:
             subcells = resample_subcells(subcells, self.scale)
             if self.corrects_smoothly:
-                subcells = constraints.correct_smoothly(subcells, crop_halo(elevation, CUBIC_RADIUS), self.source_type)
+                measured = self.crop_halo(elevation, CUBIC_RADIUS)
+                subcells = constraints.correct_smoothly(subcells, measured, self.source_type)
             constraints.clamp_subcells(subcells, *bounds)
         if self.restores_cells:
-            constraints.restore_cells(subcells, crop_halo(elevation, 0), bounds, self.source_type)
-
-        bands = {"elevation": interleave_subcells(subcells)}
-        if self.options.uncertainty:
-            bands["sigma"] = self.compute_sigma(outputs["sigma"], tile)
-        return bands
-
-    def compute_sigma(self, subcells: Array, tile: Tile) -> np.ndarray:
-        if self.network_scale != self.scale:
-            subcells = abs(resample_subcells(crop_border(subcells, self.margin - 1), self.scale))
-        sigma = interleave_subcells(subcells)
-        return add_source_error(
-            sigma, tile.elevation, self.halo, self.source_type, self.info, self.options.source_error
-        )
+            constraints.restore_cells(subcells, self.crop_halo(elevation, 0), bounds, self.source_type)
+        return subcells
 
 
 class UpscalerMethod(Method):
-    invariants = frozenset(Invariant)
-
     def __init__(self, name: str, model_file: ModelFile) -> None:
         self.name, self.model_file = name, model_file
         self.description = DESCRIPTIONS.get(name, "a network trained with finedem train")
+        bounded_invariants = {Invariant.BOUNDED_OVERSHOOT, Invariant.CELL_MEANS, Invariant.SAMPLES}
+        self.invariants = frozenset(Invariant) - (bounded_invariants if is_pair_model(model_file) else set())
         self.source_types = tuple(model_file.source_types)
         self.scales = None if set(NETWORK_SCALES) <= set(model_file.scales) else tuple(model_file.scales)
         features = {"cuda", "water_mask"}
@@ -139,11 +161,6 @@ class UpscalerMethod(Method):
         self.features = frozenset(features | ({"uncertainty"} & model_file.graphs.keys()))
 
     def prepare_predictor(self, raster: Raster, options: MethodOptions) -> Predictor:
-        if options.source.source_type not in self.source_types:
-            raise InvalidInputError(
-                f"method {self.name} supports source type {', '.join(self.source_types)}, "
-                f"not {options.source.source_type}"
-            )
         if not options.adapt:
             return UpscalerPredictor(self.model_file, raster.info, options.without_progress())
         from finedem.methods.adaptation import adapt_model

@@ -182,7 +182,7 @@ def upscale_file(
 
         # Only a plain `scale` keeps the input's orientation; any other grid is north-up, as in gdalwarp.
         compute_window, window, grid = create_view(plan, selected_method, target, flips if scale else Flips())
-        info = replace(raster.info, grid=raster.info.grid and grid, tags=plan.tags)
+        info = replace(raster.info, grid=raster.info.grid and grid, tags={**raster.info.tags, **plan.tags})
         tile_size = choose_tile_size(plan.predictor, grid.shape, options.thread_count)
         if target.fine_window is None:
             tile_size = min(tile_size, MAX_RESAMPLED_TILE_SIZE)

@@ -70,9 +70,7 @@ class UpscalePlan:
 
     @property
     def tags(self) -> dict[str, str]:
-        """Return the input's tags with this plan's method and source type."""
-        tags = {name: value for name, value in self.raster.info.tags.items() if name != SOURCE_TYPE_TAG}
-        return tags | {
+        return {
             METHOD_TAG: self.method_name,
             SOURCE_TYPE_TAG: self.source.source_type if self.source else "none",
         }
@@ -96,6 +94,11 @@ def select_method(options: UpscaleOptions, has_water_mask: bool = False) -> Meth
     for feature in (name for name, is_requested in requests.items() if is_requested and name not in method.features):
         flag = f"--device {options.device}" if feature == "cuda" else f"--{feature.replace('_', '-')}"
         raise InvalidInputError(f"method {method.name} does not support {flag}")
+    if options.device != "cpu":
+        require_extra("train", f"--device {options.device}")
+        from finedem.models.devices import resolve_device
+
+        resolve_device(options.device)
     for name in options.method_options.keys() - method.parameter_names:
         accepted = ", ".join(method.parameter_names) or "none"
         raise InvalidInputError(f"method {method.name} has no option {name!r}; it accepts {accepted}")
@@ -121,6 +124,10 @@ def choose_source(raster: Raster, method: Method, source_type: str) -> SourcePro
         if source_type != "auto" and method.source_types and source_type not in method.source_types:
             supported = ", ".join(method.source_types)
             raise InvalidInputError(f"method {method.name} supports source type {supported}, not {source_type}")
+        if method.source_types and source.source_type not in method.source_types:
+            fallback = "generic" if "generic" in method.source_types else method.source_types[0]
+            reason = f"method {method.name} was not trained for {source.source_type}, which the input looks like"
+            return replace(source, source_type=fallback, reason=reason)
         return source
     source = detect_source(raster, (*method.source_types, "generic")[0])
     return replace(source, reason=f"the only one that method {method.name} was trained for")
