@@ -1,9 +1,11 @@
 """Atomic output: files are written in a locked staging directory beside the output, and renamed into place."""
 
 import errno
+import filecmp
 import os
 import shutil
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -33,11 +35,11 @@ def check_output(path: PathLike, *, overwrite: bool, input_paths: Iterable[PathL
             raise OutputWriteError(f"cannot write {name}: the directory {Path(path).parent} does not exist")
         if not os.access(target.parent, os.W_OK | os.X_OK):
             raise OutputWriteError(f"cannot write {name}: no write permission for the directory {target.parent}")
-        if not os.path.exists(path):  # noqa: PTH110
+        if not Path(path).exists():
             return
         if not target.is_file():
             raise InvalidInputError(f"the output {name} is not a regular file")
-        if any(os.path.exists(other) and target.samefile(other) for other in input_paths):  # noqa: PTH110
+        if is_input(target, input_paths):
             raise InvalidInputError(f"the output {name} is also an input: choose another output path")
         if not overwrite:
             raise OutputExistsError(f"{name} exists: pass --overwrite to replace it")
@@ -61,6 +63,8 @@ def write_atomically(path: PathLike, *, overwrite: bool, input_paths: Iterable[P
             raise OutputWriteError(f"cannot write {path}: {error.strerror}") from error
         with translate_os_errors(path):
             publish_files(directory, target, overwrite, input_paths)
+            if Path(path).is_symlink():  # GDAL looks for sidecars beside the link.
+                remove_files((Path(f"{path}{suffix}") for suffix in APPENDED_SIDECAR_SUFFIXES), input_paths)
 
 
 @contextmanager
@@ -82,19 +86,29 @@ def get_staging_directory(target: Path) -> Path:
 def lock_staging_directory(target: Path) -> Iterator[Path]:
     """Yield an empty directory. The lock ends with the process, so the next run removes what a killed one left."""
     staging_directory = get_staging_directory(target)
-    lock_path, directory = staging_directory / LOCK_NAME, staging_directory / "files"
-    with translate_os_errors(target):
-        descriptor = acquire_lock(lock_path, target)
+    lock_path, descriptor = staging_directory / LOCK_NAME, None
     try:
         with translate_os_errors(target):
-            shutil.rmtree(directory, ignore_errors=True)
-            directory.mkdir()
+            descriptor = acquire_lock(lock_path, target)
+            remove_subdirectories(staging_directory)
+            directory = Path(tempfile.mkdtemp(dir=staging_directory))  # A killed run's child may still use its own.
         yield directory
     finally:
-        shutil.rmtree(staging_directory, ignore_errors=True)
-        os.close(descriptor)
-        if sys.platform == "win32":  # Windows cannot delete an open file.
-            shutil.rmtree(staging_directory, ignore_errors=True)
+        if descriptor is not None:
+            remove_subdirectories(staging_directory)
+            if sys.platform == "win32":  # Windows cannot delete an open file.
+                os.close(descriptor)
+            with suppress(OSError):
+                lock_path.unlink()
+            if sys.platform != "win32":
+                os.close(descriptor)
+        with suppress(OSError):  # It is not empty if another job has it.
+            staging_directory.rmdir()
+
+
+def remove_subdirectories(directory: Path) -> None:
+    for path in directory.glob("*/"):
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def acquire_lock(lock_path: Path, target: Path) -> int:
@@ -125,21 +139,37 @@ def try_lock(descriptor: int) -> bool:
     return True
 
 
+def check_sidecars(directory: Path, target: Path, overwrite: bool, input_paths: Iterable[PathLike]) -> list[Path]:
+    """Return the files of `directory` that must go beside `target`, and raise if one of them may not."""
+    sidecar_paths = []
+    for path in directory.iterdir():
+        destination = target.with_name(path.name)
+        is_own = path.name.removeprefix(target.name) in APPENDED_SIDECAR_SUFFIXES
+        if destination == target or (not is_own and destination.is_file() and filecmp.cmp(path, destination, False)):
+            continue  # dem.asc and dem.bil may share one dem.prj.
+        check_output(destination, overwrite=overwrite or is_own, input_paths=input_paths)
+        sidecar_paths.append(path)
+    return sidecar_paths
+
+
 def publish_files(directory: Path, target: Path, overwrite: bool, input_paths: tuple[PathLike, ...]) -> None:
     """Move the files of `directory` beside `target`. The main file moves last, so it appears complete."""
     main_path = directory / target.name
-    sidecar_paths = [path for path in directory.iterdir() if path != main_path]
     check_output(target, overwrite=overwrite, input_paths=input_paths)
-    if not main_path.is_file():
-        raise OutputWriteError(f"cannot write {target}: the driver wrote no file of that name; check the extension")
-    stale_paths = [target.with_name(target.name + suffix) for suffix in APPENDED_SIDECAR_SUFFIXES]
-    for path in sidecar_paths:
-        destination = target.with_name(path.name)
-        check_output(destination, overwrite=overwrite or destination in stale_paths, input_paths=input_paths)
+    sidecar_paths = check_sidecars(directory, target, overwrite, input_paths)
     if target.exists():
-        shutil.copymode(target, main_path)
-    for path in stale_paths:
-        if os.path.isfile(path):  # noqa: PTH113
-            path.unlink()
+        with suppress(OSError):  # Some network file systems have no modes.
+            shutil.copymode(target, main_path)
+    remove_files((target.with_name(target.name + suffix) for suffix in APPENDED_SIDECAR_SUFFIXES), input_paths)
     for path in (*sidecar_paths, main_path):
         path.replace(target.with_name(path.name))
+
+
+def remove_files(paths: Iterable[Path], input_paths: Iterable[PathLike]) -> None:
+    for path in paths:
+        if path.is_file() and not is_input(path, input_paths):
+            path.unlink()
+
+
+def is_input(path: Path, input_paths: Iterable[PathLike]) -> bool:
+    return any(Path(other).exists() and path.samefile(other) for other in input_paths)

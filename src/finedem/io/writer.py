@@ -1,37 +1,49 @@
-"""Writes a raster by windows, atomically."""
+"""Writes a raster by windows, atomically, in any format that can hold it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+import os
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
+from rasterio.errors import RasterioIOError
 
-from finedem.core.limits import check_output_shape
-from finedem.core.raster import DEFAULT_NODATA, RasterInfo
-from finedem.core.window import Window
-from finedem.io.atomic import PathLike, write_atomically
+from finedem.core.errors import InvalidInputError, OutputWriteError
+from finedem.core.limits import check_output_shape, format_byte_count
+from finedem.core.raster import Raster, RasterInfo
+from finedem.io.atomic import PathLike, check_output, check_sidecars, remove_files, write_atomically
+from finedem.io.conversion import convert_raster
+from finedem.io.gdal_runtime import GDAL_ERRORS, GdalWriteError, describe_error
+from finedem.io.geotiff import RasterWriter, create_geotiff
+from finedem.io.output_options import BLOCK_SIZE, OutputOptions, get_creation_options, resolve_driver, resolve_nodata
+from finedem.io.related_files import expand_input_paths, list_replacing_sidecars
+from finedem.io.trial import run_trial
 
-BLOCK_SIZE = 256
+__all__ = [
+    "BLOCK_SIZE",
+    "OutputOptions",
+    "RasterWriter",
+    "check_raster_output",
+    "create_raster",
+    "get_creation_options",
+]
+
+COMPRESSED_SIZE_RATIO = 0.5  # Lossless codecs leave 0.57 to 0.83 of upscaled terrain, so this refuses no job that fits.
+BYTES_PER_CELL_BY_TEXT_DRIVER = {"AAIGrid": 8, "GSAG": 8, "XYZ": 24, "ZMap": 20}
+COG_OVERVIEW_RATIO = 1 / 3
+FULL_DISK_BYTES = 2**20
 
 
-@dataclass(frozen=True)
-class OutputOptions:
-    driver: str | None = None
-    creation_options: Mapping[str, str] = field(default_factory=dict)
-    nodata: float | None = None
-    overwrite: bool = False
-
-
-class RasterWriter:
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-
-    def write_window(self, window: Window, array: np.ndarray) -> None:
-        if self.dataset.nodata is not None:
-            array = np.where(np.isnan(array), self.dataset.nodata, array)
-        self.dataset.write(array.astype(self.dataset.dtypes[0], copy=False), 1, window=window.slices)
+def check_raster_output(path: PathLike, options: OutputOptions, input_paths: Iterable[PathLike] = ()) -> None:
+    """Raise if the path, the driver or an option is unusable. Call it before long work that precedes the writing."""
+    input_paths = expand_input_paths(input_paths, path)
+    check_output(path, overwrite=options.overwrite, input_paths=input_paths)
+    resolve_driver(path, options.driver)
+    resolve_nodata(options.nodata, "float64")
 
 
 @contextmanager
@@ -45,14 +57,104 @@ def create_raster(
     input_paths: Iterable[PathLike] = (),
     thread_count: int = 1,
 ) -> Iterator[RasterWriter]:
+    """Yield a writer. The file appears at `path` only if the block ends without an exception."""
     check_output_shape(shape)
-    nodata = None if dtype == "uint8" else DEFAULT_NODATA if options.nodata is None else options.nodata
-    profile = {"crs": info.grid.crs, "transform": info.grid.transform} if info.grid else {}
-    with (
-        write_atomically(path, overwrite=options.overwrite, input_paths=input_paths) as temporary_path,
-        rasterio.open(
-            temporary_path, "w", "GTiff", shape[1], shape[0], 1, dtype=dtype, nodata=nodata, tiled=True, **profile
-        ) as dataset,
-    ):
-        dataset.update_tags(**info.tags)
-        yield RasterWriter(dataset)
+    dtype, input_paths = np.dtype(dtype).name, expand_input_paths(input_paths, path)
+    options = replace(
+        options, driver=resolve_driver(path, options.driver), nodata=resolve_nodata(options.nodata, dtype)
+    )
+    with write_atomically(path, overwrite=options.overwrite, input_paths=input_paths) as temporary_path:
+        target = Path(path).resolve()
+        check_disk_space(path, estimate_peak_bytes(math.prod(shape), dtype, options))
+        with translate_write_errors(path):
+            notices = check_format(temporary_path, target, info, options, dtype, input_paths)
+            with stage_raster(temporary_path, shape, info, options, dtype, thread_count) as writer:
+                writer.notices = tuple(notices)
+                yield writer
+        stale_paths = [
+            each for each in list_replacing_sidecars(target) if not temporary_path.with_name(each.name).exists()
+        ]
+    remove_files(stale_paths, input_paths)
+
+
+@contextmanager
+def stage_raster(
+    path: Path, shape: tuple[int, int], info: RasterInfo, options: OutputOptions, dtype: str, thread_count: int
+) -> Iterator[RasterWriter]:
+    """Write a GeoTIFF at `path` or, for another driver, beside it and then convert it."""
+    threads = {"NUM_THREADS": str(thread_count)} if thread_count > 1 else {}
+    profile: dict[str, Any] = {"dtype": dtype, "nodata": options.nodata} | threads
+    if options.driver == "GTiff":
+        with create_geotiff(path, shape, info, profile | get_creation_options(options, dtype)) as writer:
+            yield writer
+        return
+    source_path = path.parent / "source.finedem-tmp" / "source.tif"
+    source_path.parent.mkdir()
+    with create_geotiff(source_path, shape, info, profile | get_creation_options(OutputOptions(), dtype)) as writer:
+        yield writer
+    creation_options = (threads if options.driver == "COG" else {}) | get_creation_options(options, dtype)
+    convert_raster(source_path, path, str(options.driver), creation_options, math.prod(shape))
+    shutil.rmtree(source_path.parent)
+
+
+def check_format(
+    path: Path, target: Path, info: RasterInfo, options: OutputOptions, dtype: str, input_paths: list[Path]
+) -> list[str]:
+    """Try any format but the default one at `path`, and return notices of what it cannot keep."""
+    if options.driver == "GTiff" and not options.creation_options:
+        return []
+
+    def write_sample(sample: Raster) -> None:
+        with stage_raster(path, sample.shape, sample.info, options, dtype, 1) as writer:
+            writer.write_window(sample.window, sample.read_window(sample.window))
+
+    try:
+        notices = run_trial(write_sample, path, info, str(options.driver), dtype)
+    except GDAL_ERRORS as error:
+        if shutil.disk_usage(path.parent).free < FULL_DISK_BYTES:
+            raise
+        cause = describe_error(error).replace(f"{path.parent}{os.sep}", "")
+        remedy = "check --co, or write a .tif" if options.creation_options else "write a .tif instead"
+        raise InvalidInputError(
+            f"the {options.driver} driver cannot write {target.name} ({cause}): {remedy}"
+        ) from error
+    check_sidecars(path.parent, target, options.overwrite, input_paths)
+    remove_files(list(path.parent.iterdir()), ())
+    return notices
+
+
+@contextmanager
+def translate_write_errors(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except (RasterioIOError, GdalWriteError) as error:
+        raise OutputWriteError(
+            f"cannot write {path} ({describe_error(error)}): check the disk's free space and your quota"
+        ) from error
+
+
+def estimate_peak_bytes(cell_count: int, dtype: str, options: OutputOptions) -> float:
+    """Return a low estimate of the output's size together with its temporary files."""
+    raw_size = cell_count * np.dtype(dtype).itemsize
+    compressed_size = raw_size * (0.01 if dtype == "uint8" else COMPRESSED_SIZE_RATIO)
+    creation_options = get_creation_options(options, dtype)
+    compression = creation_options.get("COMPRESS", "NONE").upper()
+    size = raw_size if compression == "NONE" and options.driver != "GPKG" else compressed_size
+    if "MAX_Z_ERROR" in creation_options or "DISCARD_LSB" in creation_options:
+        size /= 4
+    if options.driver == "GTiff":
+        return size
+    if options.driver == "COG":
+        return compressed_size * (1 + COG_OVERVIEW_RATIO) + size * (1 + COG_OVERVIEW_RATIO)
+    return compressed_size + max(size, cell_count * BYTES_PER_CELL_BY_TEXT_DRIVER.get(str(options.driver), 0))
+
+
+def check_disk_space(path: PathLike, byte_count: float) -> None:
+    if os.environ.get("CHECK_DISK_FREE_SPACE", "").upper() in ("NO", "FALSE", "OFF", "0"):  # GDAL's own switch.
+        return
+    usage = shutil.disk_usage(Path(path).resolve().parent)
+    if usage.total and byte_count > usage.free:  # Some network file systems report no size.
+        raise OutputWriteError(
+            f"{path} needs at least {format_byte_count(byte_count)}, and its disk has {format_byte_count(usage.free)} "
+            "free: make room, or set CHECK_DISK_FREE_SPACE=NO if it is mostly voids or sea"
+        )
