@@ -23,14 +23,13 @@ def build_derivative_filters() -> Tensor:
 class DerivativeFeatures(nn.Module):
     """Unpadded derivative filters, which are zero wherever their 3×3 window holds a NaN.
 
-    The gradient is soft-clipped to the mean curvature in `window_size` cells, so that it vanishes on a plane.
+    The gradient is soft-clipped to the curvature, so that it vanishes on a plane.
     """
 
     filters: Tensor
 
-    def __init__(self, window_size: int = 1) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.window_size = window_size
         self.register_buffer("filters", build_derivative_filters(), persistent=False)
 
     def forward(self, dem: Tensor) -> Tensor:
@@ -38,9 +37,6 @@ class DerivativeFeatures(nn.Module):
         responses = torch.where(responses.isnan(), 0.0, responses)
         gradient, curvature = responses[:, :2], responses[:, 2:]
         squared_limit = (curvature * curvature).sum(1, keepdim=True) * MAX_GRADIENT_TO_CURVATURE**2
-        if self.window_size > 1:
-            padding = self.window_size // 2
-            squared_limit = F.avg_pool2d(squared_limit, self.window_size, 1, padding, count_include_pad=False)
         squared_norm = (gradient * gradient).sum(1, keepdim=True)
         return torch.cat([gradient * (squared_limit / (squared_limit + squared_norm + 1e-30)).sqrt(), curvature], 1)
 

@@ -122,6 +122,8 @@ class TrainingRun:
                 self.synchronize_devices()
             if state.step_count % options.history_interval_steps == 0:
                 self.record_losses()
+            if any(stepper.is_warming_up for stepper in self.steppers.values()):
+                start_time = time.monotonic() - state.duration_s  # It would skip the schedule's own warm-up.
             state.duration_s = (now := time.monotonic()) - start_time
             if options.checkpoint_path and now - checkpoint_time >= options.checkpoint_interval_s:
                 self.write_checkpoint()

@@ -21,6 +21,11 @@ class Stepper:
         self.loss_sums: dict[str, Tensor] = {}
         self.step_count = self.summed_step_count = 0
 
+    @property
+    def is_warming_up(self) -> bool:
+        """Whether the last step included CUDA's one-time work, which takes seconds."""
+        return self.stream is not None and self.step_count <= EAGER_STEP_COUNT + 1
+
     def update_parameters(self, batch: Batch) -> None:
         for name, loss in self.recipe.run_step(batch).items():
             if name not in self.loss_sums:
