@@ -19,7 +19,8 @@ STAGING_SUFFIX = ".finedem-tmp"
 LOCK_NAME = "lock"
 # GDAL appends these to a raster's name. After an overwrite they would describe, or mask, the earlier raster.
 APPENDED_SIDECAR_SUFFIXES = (".aux.xml", ".ovr", ".ovr.aux.xml", ".msk", ".msk.ovr", ".msk.aux.xml", ".aux", ".vat.dbf")
-WRITE_ERROR_NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+WRITE_ERROR_NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+SPACE_REMEDY = "the disk is full, or a quota or file size limit is reached; make room, or write elsewhere"
 
 
 def check_output(path: PathLike, *, overwrite: bool, input_paths: Iterable[PathLike] = ()) -> None:
@@ -60,7 +61,7 @@ def write_atomically(path: PathLike, *, overwrite: bool, input_paths: Iterable[P
         except OSError as error:
             if isinstance(error, FinedemError) or error.errno not in WRITE_ERROR_NUMBERS:
                 raise
-            raise OutputWriteError(f"cannot write {path}: {error.strerror}") from error
+            raise OutputWriteError(f"cannot write {path} ({error.strerror}): {SPACE_REMEDY}") from error
         with translate_os_errors(path):
             publish_files(directory, target, overwrite, input_paths)
             if Path(path).is_symlink():  # GDAL looks for sidecars beside the link.
@@ -172,4 +173,9 @@ def remove_files(paths: Iterable[Path], input_paths: Iterable[PathLike]) -> None
 
 
 def is_input(path: Path, input_paths: Iterable[PathLike]) -> bool:
-    return any(Path(other).exists() and path.samefile(other) for other in input_paths)
+    status = path.stat()
+    for other in input_paths:
+        with suppress(OSError):  # A URL, for example.
+            if os.path.samestat(status, os.stat(other)):  # noqa: PTH116
+                return True
+    return False

@@ -12,7 +12,7 @@ from finedem.io.netcdf import GmtBand, is_gmt_grid
 from finedem.io.paths import Location, is_gdal_name, locate_dataset, translate_read_errors
 from finedem.io.text_band import TextBand, decode_text
 from finedem.io.text_header import parse_header
-from finedem.io.xyz import is_table, read_xyz_band
+from finedem.io.xyz import XyzBand, is_table
 
 HEAD_LENGTH = 8192
 REMEDIES_BY_SIGNATURE = {
@@ -62,13 +62,13 @@ def open_single_band_format(location: Location, name: str, head: bytes) -> Store
     """Open the formats that GDAL misreads or lacks."""
     if is_gmt_grid(head) and location.dataset_name == str(location.path):
         return GmtBand(location.path, name)
-    if b"\0" in head[:512]:
+    if b"\0" in head[:512] or head.startswith(tuple(REMEDIES_BY_SIGNATURE)):
         return None
     with location.open_stream() as stream:
         text = decode_text(stream).read(HEAD_LENGTH)
     if header := parse_header(text, name):
         return TextBand(location, name, header)
-    return read_xyz_band(location, name) if is_table(location, text) else None
+    return XyzBand(location, name) if is_table(location) else None
 
 
 def open_gdal_band(dataset_name: str, name: str, options: ReadOptions, remedy: str) -> GdalBand:

@@ -15,7 +15,14 @@ from finedem.core.errors import InvalidInputError
 from finedem.core.limits import MAX_BLOCK_CELL_COUNT, check_memory
 from finedem.core.window import Window
 from finedem.io.band import ReadOptions, StoredBand, check_band_index
-from finedem.io.gdal_runtime import GDAL_ERRORS, configure_gdal, describe_error, limit_block_cache, open_dataset
+from finedem.io.gdal_runtime import (
+    GDAL_ERRORS,
+    collect_gdal_messages,
+    configure_gdal,
+    describe_error,
+    limit_block_cache,
+    open_dataset,
+)
 from finedem.io.metadata import describe_dataset
 from finedem.io.paths import choose_layer
 
@@ -32,7 +39,7 @@ class GdalBand(StoredBand):
         self.dataset_name, self.bidx, self.encoding = dataset_name, options.bidx, options.encoding
         self.idle_datasets: list[Any] = []
         self.cache_limit: ExitStack | None = None
-        with configure_gdal():
+        with collect_gdal_messages() as messages:
             dataset = open_dataset(dataset_name)
             notices: tuple[str, ...] = ()
             if dataset.subdatasets and (dataset.count == 0 or options.variable):
@@ -50,6 +57,9 @@ class GdalBand(StoredBand):
             info = describe_dataset(dataset, name, self.bidx)
             self.info = replace(info, notices=notices + info.notices)
             self.read_layout(dataset)
+        # libtiff skips a tag that it cannot read, and with it the CRS or the nodata value.
+        if warning := next((text for text in messages.warnings if "IO error during reading" in text), None):
+            raise InvalidInputError(f"{name} is truncated ({warning}): copy or download it again")
         self.idle_datasets.append(dataset)
 
     def read_layout(self, dataset: Any) -> None:
@@ -63,6 +73,7 @@ class GdalBand(StoredBand):
         # GDAL's own mask ignores an alpha band that is not 8 or 16 bits, or that comes with a nodata value.
         self.alpha_bidx = dataset.count if dataset.colorinterp[-1] == ColorInterp.alpha else None
         self.has_mask = not {MaskFlags.all_valid, MaskFlags.nodata, MaskFlags.alpha} & {*dataset.mask_flag_enums[index]}
+        self.configure_read = configure_gdal if dataset.driver == "PNG" else nullcontext  # Others need no option.
         block_height, block_width = dataset.block_shapes[index]
         is_tiled = block_width < self.shape[1] and block_height < self.shape[0]
         # Handles share no cached blocks, so several of them would each decode every strip.
@@ -73,7 +84,7 @@ class GdalBand(StoredBand):
 
     def read_interior(self, window: Window) -> np.ndarray:
         try:
-            with self.read_lock, self.borrow_dataset() as dataset:
+            with self.read_lock, self.borrow_dataset() as dataset, self.configure_read():
                 if self.encoding:
                     stored = decode_colours(dataset, window, self.encoding)
                 else:
@@ -155,6 +166,8 @@ def check_file_size(dataset: Any, name: str) -> None:
     if "COMPRESSION" in structure or "NBITS" in structure or header.get("file_compression", "0") != "0":
         return
     cell_byte_count = sum(np.dtype(dtype).itemsize for dtype in dataset.dtypes)
+    if paths[0].suffix.lower() == ".flt":  # GDAL infers the type from the file's size: half a file is int16.
+        cell_byte_count = max(cell_byte_count, 4)
     expected_size = dataset.height * dataset.width * cell_byte_count + int(header.get("header_offset", 0))
     data_paths = [path for path in paths if path.suffix.lower() not in (".hdr", ".prj", ".xml", ".ers", ".grd", ".aux")]
     if (size := sum(path.stat().st_size for path in data_paths or paths)) < expected_size:

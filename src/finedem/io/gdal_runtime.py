@@ -1,11 +1,13 @@
 """GDAL's process-wide state: configuration, the block cache and error reporting."""
 
+import ctypes
 import logging
 import os
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import rasterio
@@ -18,6 +20,7 @@ GDAL_ERRORS = (RasterioError, CRSError, CPLE_BaseError, SystemError, UnicodeErro
 GDAL_OPTIONS = {
     "GTIFF_REPORT_COMPD_CS": "YES",  # Otherwise GeoTIFF 1.0 loses its vertical datum, z scale and z offset.
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # Otherwise reading X.gz writes X.gz.properties.
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # That decoder accepts a truncated file.
 }
 MIN_CACHE_BYTES = 32 * 2**20
 MAX_CACHE_BYTES = 512 * 2**20
@@ -45,6 +48,8 @@ def describe_error(error: BaseException) -> str:
     """Return the root cause on one line. rasterio's own message is often only 'Read failed'."""
     while error.__cause__ is not None:
         error = error.__cause__
+    if isinstance(error, SystemError):
+        return "GDAL gave no reason"
     return " ".join(str(error).split()).rstrip(".")
 
 
@@ -69,6 +74,13 @@ def limit_block_cache(byte_count: int = 0) -> Iterator[None]:
 def resize_block_cache() -> None:
     if "GDAL_CACHEMAX" not in os.environ:
         set_gdal_config("GDAL_CACHEMAX", max(_cache_reservations, default=_original_cache_bytes))
+
+
+@cache
+def silence_libtiff() -> None:
+    """libtiff prints a line for each failed write straight to stderr, besides the error that GDAL reports."""
+    with suppress(OSError, AttributeError):  # The symbol is not visible on every platform.
+        ctypes.CDLL(rasterio._err.__file__).TIFFSetErrorHandler(None)
 
 
 class MessageCollector(logging.Handler):
@@ -103,6 +115,7 @@ def collect_gdal_messages() -> Iterator[MessageCollector]:
 @contextmanager
 def raise_gdal_errors() -> Iterator[None]:
     """rasterio ignores the status of GDALClose, so its log is the only evidence that a final flush failed."""
+    silence_libtiff()
     with collect_gdal_messages() as messages:
         try:
             yield

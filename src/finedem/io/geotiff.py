@@ -10,7 +10,7 @@ import numpy as np
 
 from finedem.core.raster import RasterInfo
 from finedem.core.window import Window
-from finedem.io.gdal_runtime import configure_gdal, limit_block_cache, open_dataset, raise_gdal_errors
+from finedem.io.gdal_runtime import configure_gdal, limit_block_cache, open_dataset, raise_gdal_errors, silence_libtiff
 
 # Tags about the input's storage or values, which would be false of the output. `bidx` and `ns` are rasterio's keywords.
 STALE_TAG_PATTERN = re.compile(
@@ -80,6 +80,7 @@ def create_geotiff(
     if profile.get("COMPRESS", "NONE").upper() == "NONE" and "SPARSE_OK" not in profile:
         profile |= UNFILLED_OPTIONS
     tags = {key: value for key, value in info.tags.items() if not STALE_TAG_PATTERN.fullmatch(key)}
+    silence_libtiff()
     with configure_gdal(), ExitStack() as resources:
         resources.enter_context(limit_block_cache())
         dataset = open_dataset(path, "w", **profile)

@@ -1,5 +1,6 @@
 """Writes a raster by windows, atomically, in any format that can hold it."""
 
+import errno
 import math
 import os
 import shutil
@@ -10,18 +11,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from affine import Affine
 from rasterio.errors import RasterioIOError
 
 from finedem.core.errors import InvalidInputError, OutputWriteError
+from finedem.core.grid import Grid
 from finedem.core.limits import check_output_shape, format_byte_count
-from finedem.core.raster import Raster, RasterInfo
-from finedem.io.atomic import PathLike, check_output, check_sidecars, remove_files, write_atomically
+from finedem.core.raster import DEFAULT_NODATA, Raster, RasterInfo
+from finedem.io.atomic import (
+    SPACE_REMEDY,
+    PathLike,
+    check_output,
+    check_sidecars,
+    lock_staging_directory,
+    remove_files,
+    write_atomically,
+)
 from finedem.io.conversion import convert_raster
 from finedem.io.gdal_runtime import GDAL_ERRORS, GdalWriteError, describe_error
 from finedem.io.geotiff import RasterWriter, create_geotiff
 from finedem.io.output_options import BLOCK_SIZE, OutputOptions, get_creation_options, resolve_driver, resolve_nodata
 from finedem.io.related_files import expand_input_paths, list_replacing_sidecars
 from finedem.io.trial import run_trial
+from finedem.io.verification import verify_output
 
 __all__ = [
     "BLOCK_SIZE",
@@ -38,12 +50,24 @@ COG_OVERVIEW_RATIO = 1 / 3
 FULL_DISK_BYTES = 2**20
 
 
-def check_raster_output(path: PathLike, options: OutputOptions, input_paths: Iterable[PathLike] = ()) -> None:
-    """Raise if the path, the driver or an option is unusable. Call it before long work that precedes the writing."""
+def check_raster_output(
+    path: PathLike, options: OutputOptions, input_paths: Iterable[PathLike] = (), shape: tuple[int, int] = (1, 1)
+) -> None:
+    """Raise if the path, driver, options or size are unusable. Call it before long work that precedes writing."""
+    check_output_shape(shape)
     input_paths = expand_input_paths(input_paths, path)
     check_output(path, overwrite=options.overwrite, input_paths=input_paths)
-    resolve_driver(path, options.driver)
     resolve_nodata(options.nodata, "float64")
+    options = replace(options, driver=resolve_driver(path, options.driver), nodata=DEFAULT_NODATA)
+    check_disk_space(path, estimate_peak_bytes(math.prod(shape), "float32", options))
+    if not is_default_format(options):
+        target, info = Path(path).resolve(), RasterInfo(grid=Grid((1, 1), Affine(10, 0, 500, 0, -10, 500)))
+        with lock_staging_directory(target) as directory, translate_write_errors(path):
+            check_format(directory / target.name, info, options, "float32")
+
+
+def is_default_format(options: OutputOptions) -> bool:
+    return options.driver == "GTiff" and not options.creation_options
 
 
 @contextmanager
@@ -67,7 +91,9 @@ def create_raster(
         target = Path(path).resolve()
         check_disk_space(path, estimate_peak_bytes(math.prod(shape), dtype, options))
         with translate_write_errors(path):
-            notices = check_format(temporary_path, target, info, options, dtype, input_paths)
+            notices = [] if is_default_format(options) else check_format(temporary_path, info, options, dtype)
+            check_sidecars(temporary_path.parent, target, options.overwrite, input_paths)
+            remove_files(list(temporary_path.parent.iterdir()), ())
             with stage_raster(temporary_path, shape, info, options, dtype, thread_count) as writer:
                 writer.notices = tuple(notices)
                 yield writer
@@ -87,40 +113,35 @@ def stage_raster(
     if options.driver == "GTiff":
         with create_geotiff(path, shape, info, profile | get_creation_options(options, dtype)) as writer:
             yield writer
-        return
+        return verify_output(path, "GTiff")
     source_path = path.parent / "source.finedem-tmp" / "source.tif"
     source_path.parent.mkdir()
     with create_geotiff(source_path, shape, info, profile | get_creation_options(OutputOptions(), dtype)) as writer:
         yield writer
+    verify_output(source_path, "GTiff")
     creation_options = (threads if options.driver == "COG" else {}) | get_creation_options(options, dtype)
     convert_raster(source_path, path, str(options.driver), creation_options, math.prod(shape))
+    verify_output(path, str(options.driver))
     shutil.rmtree(source_path.parent)
 
 
-def check_format(
-    path: Path, target: Path, info: RasterInfo, options: OutputOptions, dtype: str, input_paths: list[Path]
-) -> list[str]:
-    """Try any format but the default one at `path`, and return notices of what it cannot keep."""
-    if options.driver == "GTiff" and not options.creation_options:
-        return []
+def check_format(path: Path, info: RasterInfo, options: OutputOptions, dtype: str) -> list[str]:
+    """Write a sample at `path`, and return notices of what its format cannot keep."""
 
     def write_sample(sample: Raster) -> None:
         with stage_raster(path, sample.shape, sample.info, options, dtype, 1) as writer:
             writer.write_window(sample.window, sample.read_window(sample.window))
 
     try:
-        notices = run_trial(write_sample, path, info, str(options.driver), dtype)
-    except GDAL_ERRORS as error:
-        if shutil.disk_usage(path.parent).free < FULL_DISK_BYTES:
+        return run_trial(write_sample, path, info, str(options.driver), dtype)
+    except (*GDAL_ERRORS, InvalidInputError) as error:
+        if (usage := shutil.disk_usage(path.parent)).total > 0 and usage.free < FULL_DISK_BYTES:
+            raise GdalWriteError(os.strerror(errno.ENOSPC)) from None
+        if isinstance(error, InvalidInputError):
             raise
         cause = describe_error(error).replace(f"{path.parent}{os.sep}", "")
         remedy = "check --co, or write a .tif" if options.creation_options else "write a .tif instead"
-        raise InvalidInputError(
-            f"the {options.driver} driver cannot write {target.name} ({cause}): {remedy}"
-        ) from error
-    check_sidecars(path.parent, target, options.overwrite, input_paths)
-    remove_files(list(path.parent.iterdir()), ())
-    return notices
+        raise InvalidInputError(f"the {options.driver} driver cannot write {path.name} ({cause}): {remedy}") from error
 
 
 @contextmanager
@@ -128,9 +149,7 @@ def translate_write_errors(path: PathLike) -> Iterator[None]:
     try:
         yield
     except (RasterioIOError, GdalWriteError) as error:
-        raise OutputWriteError(
-            f"cannot write {path} ({describe_error(error)}): check the disk's free space and your quota"
-        ) from error
+        raise OutputWriteError(f"cannot write {path} ({describe_error(error)}): {SPACE_REMEDY}") from error
 
 
 def estimate_peak_bytes(cell_count: int, dtype: str, options: OutputOptions) -> float:
