@@ -14,9 +14,9 @@ from finedem.core.errors import FinedemError, InvalidInputError
 from finedem.core.progress import ProgressCallback, ignore_progress
 from finedem.core.raster import RasterInfo
 from finedem.core.window import Window
-from finedem.io.atomic import PathLike, check_output, translate_os_errors
+from finedem.io.atomic import PathLike, translate_os_errors
 from finedem.io.reader import open_raster
-from finedem.io.writer import OutputOptions, create_raster
+from finedem.io.writer import OutputOptions, check_raster_output, create_raster
 from finedem.methods.base import Bands
 from finedem.tiling import generate_windows, map_windows
 
@@ -78,7 +78,7 @@ def list_destinations(
         raise InvalidInputError(f"each output needs its own path: {', '.join(map(os.fspath, output_paths.values()))}")
     if not is_directory_output(next(iter(output_paths.values()))):
         for path in output_paths.values():
-            check_output(path, overwrite=options.overwrite, input_paths=input_paths)
+            check_raster_output(path, options, input_paths)
         return [Destination({band: Path(path) for band, path in output_paths.items()})]
 
     names = [name_output(path, options.driver) for path, _ in members]
@@ -94,7 +94,7 @@ def list_destinations(
         paths = {band: Path(directory, name) for band, directory in output_paths.items()}
         stale_paths = [path for path in paths.values() if options.overwrite or read_job_id(path) != job_id]
         for path in stale_paths:
-            check_output(path, overwrite=options.overwrite, input_paths=input_paths)
+            check_raster_output(path, options, input_paths)
         missing_paths = {band: path for band, path in paths.items() if path in stale_paths}
         destinations.append(Destination(missing_paths or paths, window, {JOB_TAG: job_id}, not missing_paths))
     return destinations
@@ -120,8 +120,8 @@ class WriteJob:
 
 def write_job(
     job: WriteJob, thread_count: int, progress: ProgressCallback = ignore_progress, description: str = ""
-) -> None:
-    """Compute tiles on `thread_count` threads while this thread writes them."""
+) -> tuple[str, ...]:
+    """Compute tiles on `thread_count` threads while this thread writes them. Return the writers' notices."""
     with ExitStack() as stack:
         writers = {
             band: stack.enter_context(
@@ -141,3 +141,4 @@ def write_job(
         for tile, bands in map_windows(job.compute_tile, tiles, thread_count, progress, description):
             for band, writer in writers.items():
                 writer.write_window(tile, bands[band])
+    return tuple(dict.fromkeys(notice for writer in writers.values() for notice in writer.notices))
