@@ -10,6 +10,7 @@ from finedem.core.raster import Raster
 from finedem.core.window import Window
 
 DOWNSAMPLING_METHODS = ("area", "point", "antialiased")  # Each is also the name of the matching source type.
+MAX_FINE_CELL_COUNT = 2**23  # A window that needs more is split, to bound memory.
 
 
 def check_downsampling(method: str) -> None:
@@ -56,6 +57,9 @@ class DownsampledRaster(Raster):
         self.info = replace(fine.info, grid=grid, array_cell_size=cell_size, tags={})
 
     def read_interior(self, window: Window) -> np.ndarray:
+        if window.height * window.width * self.scale**2 > MAX_FINE_CELL_COUNT and max(window.shape) > 1:
+            first, second = window.split()
+            return np.concatenate([self.read_interior(first), self.read_interior(second)], int(first.row == second.row))
         padded = window.expand(0 if self.method == "area" else KERNEL_RADIUS).intersect(self.window)
         coarse = downsample_array(self.fine.read_window(padded.refine(self.scale)), self.scale, self.method)
         return np.ascontiguousarray(coarse[window.relative_to(padded).slices])

@@ -1,18 +1,19 @@
-"""The per-cell work of the metrics: additive sums over one tile. It dominates the run time of `compare`.
+"""The per-cell work of the metrics: additive sums. It dominates the run time of `compare`.
 
-Tiles are processed in blocks that fit the CPU cache, as flat float32 arrays, so that every operation is contiguous.
+Arrays are processed in flat float32 blocks that fit the CPU cache, so that every operation is contiguous.
 """
 
 import math
+import zlib
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 SLOPE_CLASS_LIMITS = (0, 2, 5, 15, 30, 45, 90)  # In degrees.
 ASPECT_MIN_CLASS = 1  # Aspect is unstable on level ground, so it is scored from this slope class up.
 BLOCK_CELL_COUNT = 49_152
+MAX_ORDER_STATISTIC_COUNT = 2**23
 # Minimax coefficients of atan(x) / x in x², highest first, on [0, 1] (Abramowitz and Stegun, 4.4.49).
 ARCTANGENT_COEFFICIENTS = (
     0.0028662257, -0.0161657367, 0.0429096138, -0.0752896400, 0.1065626393, -0.1420889944, 0.1999355085, -0.3333314528,
@@ -44,72 +45,77 @@ class ErrorSums:
             setattr(self, name, max(own_value, value) if name.startswith("max_") else own_value + value)
 
 
-def sum_tile_errors(
-    result: np.ndarray,
-    reference: np.ndarray,
-    cell_sizes: tuple[ArrayLike, ArrayLike] | None,
-    score_mask: np.ndarray | None = None,
-    quantile_stride: int = 1,
-) -> ErrorSums:
-    """Sum the errors of a tile. The arrays have a halo of one cell, which is NaN outside the raster.
-
-    `cell_sizes` is the (row, column) spacing in the elevations' unit: scalars, or one value per row, halo included.
-    Of the sorted errors, every `quantile_stride`-th is kept.
-    """
-    sums = ErrorSums()
-    height, width = result.shape
-    block_height = max(BLOCK_CELL_COUNT // width, 8)
-    row_sizes = None if cell_sizes is None else np.stack([np.broadcast_to(size, height) for size in cell_sizes])
-    errors = []
-    for start in range(0, height - 2, block_height):
-        rows = slice(start, start + block_height + 2)
-        block = Block(result[rows], reference[rows], None if score_mask is None else score_mask[rows])
-        if block.valid_errors.size:
-            errors.append(block.valid_errors)
-            block.add_elevation_errors(sums)
-            block.add_derivative_errors(sums, None if row_sizes is None else row_sizes[:, rows])
-    if errors:
-        sorted_errors = np.concatenate(errors)
-        sorted_errors.sort()
-        first_index = min(quantile_stride, sorted_errors.size) // 2
-        sums.order_statistics.append(sorted_errors[first_index::quantile_stride].copy())
-    return sums
+def choose_quantile_stride(cell_count: int) -> int:
+    """Return n such that keeping every n-th sorted error bounds memory. At 1, quantiles are exact."""
+    return max(math.ceil(cell_count / MAX_ORDER_STATISTIC_COUNT), 1)
 
 
-class Block:
-    """Some rows of a tile, with their halo."""
-
-    def __init__(self, result: np.ndarray, reference: np.ndarray, score_mask: np.ndarray | None) -> None:
-        self.width = width = result.shape[1]
-        error = (result - reference).astype(np.float32, copy=False)
-        valid_mask = np.isfinite(error)
-        self.is_complete = bool(valid_mask.all()) and score_mask is None
-        scored_mask = valid_mask.copy() if score_mask is None else valid_mask & score_mask
-        scored_mask[:, [0, -1]] = scored_mask[[0, -1]] = False
-        if self.is_complete:
-            self.valid_errors, self.valid_references = error[1:-1, 1:-1].ravel(), reference[1:-1, 1:-1]
-        else:
-            self.valid_errors, self.valid_references = error[scored_mask], reference[scored_mask]
-            # Finite placeholders, so that a weight of 0 removes them from the sums.
-            result, reference, error = (np.where(valid_mask, array, 0) for array in (result, reference, error))
-        self.result, self.reference = result.ravel(), reference.ravel()
-        centers = slice(width + 1, -width - 1)  # In a flat array, the cells that have eight neighbours.
-        self.error, self.interior_mask = error.ravel()[centers], scored_mask.ravel()[centers]
-        if not self.is_complete:
-            flat_mask = valid_mask.ravel()
-            flat_mask = flat_mask[:-2] & flat_mask[1:-1] & flat_mask[2:]
-            self.interior_mask &= flat_mask[: -2 * width] & flat_mask[width:-width] & flat_mask[2 * width :]
-
-    def add_elevation_errors(self, sums: ErrorSums) -> None:
-        errors, magnitudes = self.valid_errors, abs(self.valid_errors)
+def add_elevation_errors(sums: ErrorSums, result: np.ndarray, reference: np.ndarray, quantile_stride: int = 1) -> None:
+    """Add the cells that are valid in both 2-D arrays."""
+    block_height = max(BLOCK_CELL_COUNT // result.shape[1], 1)
+    for start in range(0, len(result), block_height):
+        references = reference[start : start + block_height]
+        errors = (result[start : start + block_height] - references).astype(np.float32, copy=False)
+        if not (valid_mask := np.isfinite(errors)).all():
+            errors, references = errors[valid_mask], references[valid_mask]
+        if errors.size == 0:
+            continue
+        errors = errors.ravel()
+        magnitudes = abs(errors)
         sums.cell_count += errors.size
         sums.error += float(errors.sum())
         sums.absolute_error += float(magnitudes.sum())
-        sums.squared_error += float(errors @ errors)
+        sums.squared_error += float(np.square(errors).sum())
         sums.max_absolute_error = max(sums.max_absolute_error, float(magnitudes.max()))
-        sums.max_reference = max(sums.max_reference, float(self.valid_references.max()))
+        sums.max_reference = max(sums.max_reference, float(references.max()))
+        if quantile_stride > 1:
+            phase = zlib.crc32(errors[:64].data) % quantile_stride  # A fixed one would bias the tails.
+            errors.sort()
+            errors = errors[phase::quantile_stride].copy()
+        sums.order_statistics.append(errors)
 
-    def add_derivative_errors(self, sums: ErrorSums, row_sizes: np.ndarray | None) -> None:
+
+def add_derivative_errors(
+    sums: ErrorSums,
+    result: np.ndarray,
+    reference: np.ndarray,
+    cell_sizes: np.ndarray | None,
+    score_mask: np.ndarray | None = None,
+) -> None:
+    """Add the cells of `score_mask` whose 3×3 neighbourhood lies inside both arrays, and is valid in both.
+
+    `cell_sizes` holds each row's (row, column) spacing in the elevations' unit, in the shape (2, height).
+    """
+    height, width = result.shape
+    block_height = max(BLOCK_CELL_COUNT // width, 8)
+    for start in range(0, height - 2 if width > 2 else 0, block_height):
+        rows = slice(start, start + block_height + 2)
+        block = Block(result[rows], reference[rows], None if score_mask is None else score_mask[rows])
+        if block.interior_mask.any():
+            block.add_errors(sums, None if cell_sizes is None else cell_sizes[:, rows])
+
+
+class Block:
+    """Some rows of both arrays, flattened. Per-cell arrays cover the *centres*: the cells with eight neighbours."""
+
+    def __init__(self, result: np.ndarray, reference: np.ndarray, score_mask: np.ndarray | None) -> None:
+        self.width = width = result.shape[1]
+        self.result, self.reference = result.ravel(), reference.ravel()
+        centers = slice(width + 1, -width - 1)
+        error = (self.result - self.reference).astype(np.float32, copy=False)
+        valid_mask = np.isfinite(error)
+        row_mask = valid_mask[:-2] & valid_mask[1:-1] & valid_mask[2:]
+        self.interior_mask = row_mask[: -2 * width] & row_mask[width:-width] & row_mask[2 * width :]
+        self.interior_mask[width - 2 :: width] = self.interior_mask[width - 1 :: width] = False  # Rows wrap here.
+        if score_mask is not None:
+            self.interior_mask &= score_mask.ravel()[centers]
+        if not valid_mask.all():  # Finite placeholders, so that a weight of 0 removes them from the sums.
+            self.result, self.reference, error = (
+                np.where(valid_mask, values, 0) for values in (self.result, self.reference, error)
+            )
+        self.error = error[centers]
+
+    def add_errors(self, sums: ErrorSums, row_sizes: np.ndarray | None) -> None:
         weights = self.interior_mask.astype(np.float32)
         result, reference = Derivatives(self.result, self.width), Derivatives(self.reference, self.width)
         sums.interior_cell_count += int(np.count_nonzero(self.interior_mask))

@@ -2,16 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from finedem.core.coregistration import NMAD_FACTOR
 from finedem.core.errors import InvalidInputError
-from finedem.evaluation.error_sums import ASPECT_MIN_CLASS, SLOPE_CLASS_LIMITS, ErrorSums, sum_tile_errors
+from finedem.evaluation.error_sums import (
+    ASPECT_MIN_CLASS,
+    SLOPE_CLASS_LIMITS,
+    ErrorSums,
+    add_derivative_errors,
+    add_elevation_errors,
+)
 
 
 @dataclass(frozen=True)
@@ -69,14 +76,15 @@ def sum_errors(
     quantile_stride: int = 1,
 ) -> ErrorSums:
     """Return the sums behind `compute_metrics`, which can be added over several windows."""
-    dtype = np.result_type(result, reference, np.float32)
-    padded = [np.pad(array.astype(dtype, copy=False), 1, constant_values=np.nan) for array in (result, reference)]
+    dtype, sums = np.result_type(result, reference, np.float32), ErrorSums()
+    result, reference = result.astype(dtype, copy=False), reference.astype(dtype, copy=False)
+    scored = result if score_mask is None else np.where(score_mask, result, np.nan)
+    add_elevation_errors(sums, scored, reference, quantile_stride)
     sizes = None
     if cell_size is not None:
-        row_sizes, column_sizes = (np.pad(np.broadcast_to(size, len(result)), 1, "edge") for size in cell_size)
-        sizes = (row_sizes / metres_per_unit, column_sizes / metres_per_unit)
-    padded_mask = None if score_mask is None else np.pad(score_mask, 1)
-    return sum_tile_errors(padded[0], padded[1], sizes, padded_mask, quantile_stride)
+        sizes = np.stack([np.broadcast_to(size, len(result)) for size in cell_size]) / metres_per_unit
+    add_derivative_errors(sums, result, reference, sizes, score_mask)
+    return sums
 
 
 def summarize_errors(sums: ErrorSums, metres_per_unit: float = 1.0) -> Metrics:
@@ -111,12 +119,12 @@ def summarize_errors(sums: ErrorSums, metres_per_unit: float = 1.0) -> Metrics:
     )
 
 
-def average_metrics(tile_metrics: Sequence[Metrics]) -> Metrics:
+def average_metrics(tile_metrics: Sequence[Metrics], weights: Sequence[int] | None = None) -> Metrics:
     """Average each metric over the tiles that define it, as the papers do. Slope classes pool their cells."""
-    averages = {}
-    for name in (field.name for field in fields(Metrics) if field.name not in ("cell_count", "slope_classes")):
-        values = [value for metrics in tile_metrics if (value := getattr(metrics, name)) is not None]
-        averages[name] = (max if name == "max_error" else fmean)(values) if values else None
+    averages: dict[str, Any] = {"max_error": max(metrics.max_error for metrics in tile_metrics)}
+    for name in Metrics.__dataclass_fields__.keys() - {"max_error", "cell_count", "slope_classes"}:
+        values = np.ma.masked_invalid(np.array([getattr(metrics, name) for metrics in tile_metrics], np.float64))
+        averages[name] = float(np.ma.average(values, weights=weights)) if values.count() else None
     slope_classes = []
     for limits in pairwise(SLOPE_CLASS_LIMITS):
         members = [item for metrics in tile_metrics for item in metrics.slope_classes if item.min_slope == limits[0]]
@@ -125,4 +133,4 @@ def average_metrics(tile_metrics: Sequence[Metrics]) -> Metrics:
             bias = fmean([item.bias for item in members], counts)
             slope_classes.append(SlopeClassErrors(*limits, sum(counts), rmse, bias))
     cell_count = sum(metrics.cell_count for metrics in tile_metrics)
-    return Metrics(**averages, cell_count=cell_count, slope_classes=tuple(slope_classes))  # type: ignore[arg-type]
+    return Metrics(**averages, cell_count=cell_count, slope_classes=tuple(slope_classes))

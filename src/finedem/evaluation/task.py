@@ -1,12 +1,15 @@
 """The interface through which `evaluate` scores a task: upscaling, void filling or gridding."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from finedem.core.raster import Raster
+from finedem.core.sampling import sample_windows
 from finedem.core.window import Window
 
 
@@ -35,6 +38,17 @@ class Task(ABC):
     default_methods: tuple[str, ...]
     window_size: int = 512  # In cells. A window is smaller where the raster is.
     window_count: int = 4  # The default number of sampled windows.
+    concurrency: int = 1  # How many cases may run at a time.
+    scale: int | None = None  # For upscaling.
+
+    def select_windows(self, raster: Raster, count: int | None, seed: int) -> tuple[list[Window], bool]:
+        """Return windows that cover `raster` or, if it exceeds `count` windows, a sample; and whether they are one."""
+        if count is not None and math.prod(raster.shape) > count * self.window_size**2:
+            return sample_windows(raster, self.window_size, count, seed), True
+        # Equal sizes, so that no window is a sliver.
+        limits = (np.linspace(0, size, max(round(size / self.window_size), 1) + 1, dtype=int) for size in raster.shape)
+        rows, columns = (list(pairwise(axis_limits.tolist())) for axis_limits in limits)
+        return [Window.from_limits(top, left, bottom, right) for top, bottom in rows for left, right in columns], False
 
     @abstractmethod
     def check_method(self, name: str) -> None:

@@ -22,6 +22,7 @@ from finedem.core.window import Window
 from finedem.methods.base import Bands, Invariant, Method, MethodOptions, Predictor, Tile
 
 IDW_RADIUS = 2  # In coarse cells per axis: paper 1's six fine cells at scale 3.
+BLUR_SIGMA = 0.8  # In coarse cells.
 PREFILTER_HALO = 16  # The prefilters' impulse responses fall below 1e-6 within it.
 
 
@@ -59,6 +60,19 @@ class BicubicPredictor(Predictor):
 
     def predict_tile(self, tile: Tile) -> Bands:
         return {"elevation": interpolate_tile(mirror_edges(tile, KERNEL_RADIUS), self, evaluate_keys_kernel)}
+
+
+class BlurredCubicPredictor(BicubicPredictor):
+    halo = PREFILTER_HALO
+
+    def predict_tile(self, tile: Tile) -> Bands:
+        from scipy.ndimage import gaussian_filter
+
+        # Convolutions commute, so the blur can run on the coarse grid.
+        blurred = gaussian_filter(
+            extrapolate_voids(tile.elevation, 2 * KERNEL_RADIUS), BLUR_SIGMA, radius=KERNEL_RADIUS
+        )
+        return {"elevation": interpolate_tile(blurred, self, evaluate_keys_kernel)}
 
 
 class BackProjectionPredictor(Predictor):
@@ -171,6 +185,9 @@ METHODS = (
         Method.invariants | {Invariant.SAMPLES, Invariant.PLANE},
     ),
 )
+
+# Not in the registry: `evaluate` scores it on real pairs, to show what smoothing alone gains.
+BLURRED_CUBIC = BaselineMethod("blurred-cubic", "Bicubic, then a Gaussian blur", BlurredCubicPredictor, frozenset())
 
 
 def create_method(name: str) -> Method:
