@@ -14,6 +14,10 @@ from finedem.models.base import Architecture
 ARCHITECTURES = {
     "upscaler": "upscaler:Upscaler",
     "filler": "filler:Filler",
+    **dict.fromkeys(
+        ("gsugan", "giugan", "vsugan", "cedgan", "edsr", "srcnn", "vdsr", "internal-external"),
+        "published:build_published_model",
+    ),
 }
 
 

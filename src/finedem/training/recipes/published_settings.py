@@ -1,0 +1,54 @@
+"""The hyperparameters of the published systems: each paper's own, and the quick ones of the shipped weights."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class PublishedSettings:
+    batch_size: int
+    learning_rate: float
+    loss: str = "l1"  # A key of published.PIXEL_LOSSES.
+    optimizer: str = "adam"  # Or "sgd" or "muon".
+    beta1: float = 0.9  # Adam's, or SGD's momentum.
+    schedule: str = "constant"  # A key of published.SCHEDULES. Muon always warms up and decays linearly.
+    patch_size: int = 0  # In cells of the network's input. 0 means the whole window.
+    # The arguments of `build_published_model`.
+    width: int = 64
+    max_width: int = 0
+    is_detrended: bool = False
+    overlap: int = 0
+    # The GANs.
+    pixel_weight: float = 1.0
+    adversarial_weight: float = 0.0  # 0 trains the generator alone.
+    is_balanced: bool = False  # If true, `adversarial_weight` is the ratio of the two losses' gradients.
+    discriminator_width: int = 64
+    discriminator_rate: float = 1e-4
+    # The first stage of the internal + external method.
+    tile_count: int = 120
+    zssr_preset: str = "quick"  # It must be the one that runs at inference, where the paper's takes an hour.
+    zssr_steps: int = 0  # 0 means the preset's.
+
+
+UNET_SETTINGS = PublishedSettings(16, 1e-4, beta1=0.5, adversarial_weight=0.05)
+VDSR_SETTINGS = PublishedSettings(64, 0.1, "half-squared-sum", "sgd", schedule="vdsr", patch_size=41)
+PAPER_SETTINGS = {
+    **dict.fromkeys(("gsugan", "giugan", "vsugan"), UNET_SETTINGS),
+    "cedgan": PublishedSettings(64, 2e-4, beta1=0.5, pixel_weight=0, adversarial_weight=1, discriminator_rate=2e-4),
+    "edsr": PublishedSettings(16, 1e-4, schedule="edsr", patch_size=48),
+    "srcnn": PublishedSettings(64, 1e-4, "mse", patch_size=33),
+    "vdsr": VDSR_SETTINGS,
+    "internal-external": replace(VDSR_SETTINGS, loss="half-absolute-sum"),
+}
+
+
+def build_quick_settings(name: str) -> PublishedSettings:
+    settings = replace(PAPER_SETTINGS[name], optimizer="muon", learning_rate=0.005, is_detrended=True)
+    if not settings.adversarial_weight:
+        return settings
+    settings = replace(settings, pixel_weight=1.0, adversarial_weight=0.5, is_balanced=True, discriminator_rate=2e-4)
+    if name == "cedgan":
+        return replace(settings, batch_size=256, overlap=5)
+    return replace(settings, batch_size=8, width=32, max_width=32, discriminator_width=32)
+
+
+PRESETS = {"paper": PAPER_SETTINGS, "quick": {name: build_quick_settings(name) for name in PAPER_SETTINGS}}
