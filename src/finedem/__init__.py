@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from finedem.core.errors import FinedemError as FinedemError
     from finedem.integrations.arrays import fill_voids as fill_voids
     from finedem.integrations.arrays import upscale_dem as upscale_dem
-    from finedem.operations.compare import compare_dems as compare_dems
-    from finedem.operations.evaluate import evaluate_methods as evaluate_methods
+    from finedem.integrations.scoring import compare_dems as compare_dems
+    from finedem.integrations.scoring import evaluate_methods as evaluate_methods
     from finedem.operations.fill import fill_file as fill_file
     from finedem.operations.grid import grid_file as grid_file
     from finedem.operations.grid import grid_points as grid_points
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that the CLI starts quickly.
 _EXPORT_MODULES = {
     "FinedemError": "core.errors",
-    "compare_dems": "operations.compare",
-    "evaluate_methods": "operations.evaluate",
+    "compare_dems": "integrations.scoring",
+    "evaluate_methods": "integrations.scoring",
     "fill_file": "operations.fill",
     "fill_voids": "integrations.arrays",
     "grid_file": "operations.grid",

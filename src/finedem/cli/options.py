@@ -32,6 +32,10 @@ SrcNodata = Annotated[float | None, Option("--src-nodata", metavar="VALUE", help
 Encoding = Annotated[
     str | None, Option("--encoding", metavar="NAME", help="Decode a colour image: terrain-rgb or terrarium.")
 ]
+Variable = Annotated[
+    str | None, Option("--variable", metavar="NAME", help="The netCDF variable, GeoPackage table or archive member.")
+]
+SrcCrs = Annotated[str | None, Option("--src-crs", metavar="CRS", help="The input's CRS, where the file has none.")]
 
 DstNodata = Annotated[
     float | None, Option("--dst-nodata", metavar="VALUE", help="The output's nodata value. [default: -32768]")

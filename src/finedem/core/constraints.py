@@ -1,7 +1,9 @@
 """The constraints that turn a network's residual into a safe surface. Fine grids are subcells; see `resampling`."""
 
+import numpy as np
+
 from finedem.core.neighborhoods import Array, crop_border, get_namespace, reduce_squares
-from finedem.core.resampling import resample_subcells
+from finedem.core.resampling import compute_subcell_offsets, resample_subcells
 
 BOUNDS_RADIUS = 3
 LIMIT_RADIUS = 2
@@ -43,6 +45,18 @@ def compute_bounds(elevation: Array, extended: Array, water_mask: Array, margin_
     )
 
 
+def relax_bounds(bounds: tuple[Array, Array], water_mask: Array) -> tuple[Array, Array]:
+    """Return the widest bounds of each land cell's 3x3 neighbours. Each side loses one cell.
+
+    A resampled surface blends adjacent cells, so each cell's own bounds would cut it along the coarse grid.
+    """
+    xp, is_water = get_namespace(water_mask), crop_border(water_mask, 1)
+    return (
+        xp.where(is_water, crop_border(bounds[0], 1), reduce_squares(bounds[0], 3, xp.fmin)),
+        xp.where(is_water, crop_border(bounds[1], 1), reduce_squares(bounds[1], 3, xp.fmax)),
+    )
+
+
 def measure_cells(subcells: Array, source_type: str) -> Array:
     """Return the coarse cells that `source_type`, `area` or `point`, would measure on this surface."""
     middle = len(subcells) // 2
@@ -59,17 +73,24 @@ def correct_smoothly(subcells: Array, elevation: Array, source_type: str) -> Arr
     return corrected
 
 
-def restore_cells(subcells: Array, elevation: Array, bounds: tuple[Array, Array], source_type: str) -> Array:
-    """Remove the remaining mismatch in place, within `bounds`."""
-    if source_type == "point":
-        subcells[len(subcells) // 2, len(subcells) // 2] = elevation
-        return subcells
-    # Move each fine cell by the same fraction of its distance from the bound.
-    xp, mean = get_namespace(subcells), measure_cells(subcells, source_type)
-    bound = xp.where(elevation > mean, bounds[1], bounds[0])
-    distance = bound - mean
-    fraction = xp.clip((elevation - mean) / xp.where(distance == 0, 1, distance), 0, 1)
-    correction = bound - subcells
-    correction *= fraction
-    subcells += correction
-    return subcells
+def restore_samples(subcells: Array, elevation: Array) -> None:
+    subcells[len(subcells) // 2, len(subcells) // 2] = elevation
+
+
+def restore_means(subcells: Array, elevation: Array, bounds: tuple[Array, Array]) -> None:
+    """Give each cell its mean in place, by moving its fine cells a fraction of their distance from a bound.
+
+    Above scale 3, the first pass fades out toward the cell's border, so that the surface stays continuous. The last
+    pass is uniform, and removes what a step leaves.
+    """
+    xp, scale = get_namespace(subcells), len(subcells)
+    window = np.cos(np.pi * compute_subcell_offsets(scale)).astype(np.float32)
+    taper = xp.asarray(np.outer(window, window)[..., None, None], device=subcells.device)
+    for weights in (taper, None) if scale > 3 else (None,):
+        mismatch = elevation - measure_cells(subcells, "area")
+        correction = xp.where(mismatch > 0, bounds[1], bounds[0]) - subcells
+        if weights is not None:
+            correction *= weights
+        capacity = correction.mean((0, 1))
+        correction *= xp.clip(mismatch / xp.where(capacity == 0, 1, capacity), 0, 1)
+        subcells += correction

@@ -7,7 +7,8 @@ from finedem.core.neighborhoods import crop_border, reduce_squares
 DIRECTIONS = np.array([(-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (-1, 1), (1, -1), (1, 1)])
 # A linear extrapolation's error grows with the squared step length, so a diagonal has four times the variance.
 DIRECTION_WEIGHTS = np.array([4, 4, 4, 4, 1, 1, 1, 1], np.float32)[:, None]
-RADIUS_PER_RING = 4  # How far one ring's values depend on other cells, for sizing halos.
+PASS_COUNT = 3
+RADIUS_PER_RING = 2 * PASS_COUNT  # How far one ring's values depend on other cells, for sizing halos.
 
 
 def average_estimates(estimates: np.ndarray) -> np.ndarray:
@@ -31,7 +32,7 @@ def extrapolate_voids(elevation: np.ndarray, ring_count: int = 2) -> np.ndarray:
         ring_mask = reduce_squares(crop_border(valid_mask, 1), 3, np.logical_or) & ~crop_border(valid_mask, 2)
         indices = np.flatnonzero(np.pad(ring_mask, 2))
         # A cell with no two valid cells in line may gain them from the rest of its ring.
-        for _ in range(2):
+        for _ in range(PASS_COUNT):
             near, far = (cells[indices + distance * steps].astype(np.float64) for distance in (1, 2))
             cells[indices] = average_estimates(2 * near - far)
             indices = indices[np.isnan(cells[indices])]

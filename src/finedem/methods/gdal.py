@@ -1,5 +1,6 @@
 """GDAL's resampling kernels, exactly as gdalwarp applies them."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,13 @@ from finedem.core.window import Window
 from finedem.methods.base import Bands, Method, MethodOptions, Predictor, Tile
 
 RESAMPLING_NAMES = {"cubicspline": "cubic_spline"}  # Where rasterio's name differs from gdalwarp's.
+# At an odd scale, a fine centre coincides with a coarse one. Rounding must not decide which side it is on, because
+# GDAL switches from cubic to bilinear there, beside edges and voids.
+TIE_BREAK = 1e-7
 LOCAL_CRS = 'LOCAL_CS["local",UNIT["metre",1]]'  # rasterio requires a CRS even where nothing is reprojected.
+
+# rasterio silences this warning about its in-memory datasets with `catch_warnings`, which is not thread-safe.
+warnings.filterwarnings("ignore", "Dataset has no geotransform", module="rasterio.warp")
 
 
 @dataclass
@@ -33,7 +40,9 @@ class GdalPredictor(Predictor):
             src_transform=Affine(
                 self.scale, 0, source.column * self.scale + 1, 0, -self.scale, -source.row * self.scale
             ),
-            dst_transform=Affine(1, 0, interior.column * self.scale + 1, 0, -1, -interior.row * self.scale),
+            dst_transform=Affine(
+                1, 0, interior.column * self.scale + 1 + TIE_BREAK, 0, -1, -interior.row * self.scale - TIE_BREAK
+            ),
             src_crs=LOCAL_CRS,
             dst_crs=LOCAL_CRS,
             src_nodata=nodata,

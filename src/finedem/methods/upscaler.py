@@ -13,6 +13,7 @@ from finedem.core.noise import generate_noise
 from finedem.core.raster import Raster, RasterInfo
 from finedem.core.resampling import CUBIC_RADIUS, interleave_subcells, resample_subcells
 from finedem.core.source_error import SOURCE_ERROR_HALO, add_source_error
+from finedem.core.source_types import RADAR_SOURCE_TYPES
 from finedem.core.voids import RADIUS_PER_RING, extrapolate_voids
 from finedem.core.water import WATER_RADIUS, detect_water
 from finedem.methods.base import Bands, Invariant, Method, MethodOptions, Predictor, Tile
@@ -24,13 +25,21 @@ DESCRIPTIONS = {
     "best": "our most accurate network",
     "realistic": "adds texture that is plausible, not measured",
 }
-# Above scale 5 the network draws the coarse grid into hillshades, so its result at scale 4 is resampled instead.
-NETWORK_SCALES, INTERMEDIATE_SCALE = (2, 3, 4, 5), 4
+NETWORK_SCALES = (2, 3, 4)
 CUDA_TILE_SIZE = 1536  # Coarse cells; large enough to hide the cost of launching kernels.
 
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
+
+
+def choose_network_scale(scale: int, source_type: str, trained_scales: tuple[int, ...]) -> int:
+    """At large scales a network draws the coarse grid into hillshades, so a smaller scale is resampled instead.
+
+    A denoised surface is so smooth that the grid shows sooner.
+    """
+    preferred_scale = min(scale, 3 if source_type in RADAR_SOURCE_TYPES else max(NETWORK_SCALES))
+    return preferred_scale if preferred_scale in trained_scales else scale
 
 
 def is_pair_model(model_file: ModelFile) -> bool:
@@ -53,14 +62,12 @@ class UpscalerPredictor(Predictor):
     def __post_init__(self) -> None:
         self.scale, self.source_type = self.options.scale, self.options.source.source_type
         self.band_names = ("elevation", "sigma") if self.options.uncertainty else ("elevation",)
-        self.network_scale = self.scale if self.scale in NETWORK_SCALES else INTERMEDIATE_SCALE
+        self.network_scale = choose_network_scale(self.scale, self.source_type, self.model_file.scales)
         is_resampled = self.network_scale != self.scale
         self.is_bounded = not is_pair_model(self.model_file)
         is_measurable = self.source_type == "area" or (self.source_type == "point" and self.scale % 2 == 1)
         self.restores_cells = self.is_bounded and is_measurable
-        # The network fits its own scales so closely that the remaining mismatch needs no smooth correction.
-        self.corrects_smoothly = self.restores_cells and is_resampled
-        self.margin = is_resampled + CUBIC_RADIUS * self.corrects_smoothly  # Cells that later steps consume.
+        self.margin = is_resampled * (1 + CUBIC_RADIUS * self.restores_cells)  # Cells that later steps consume.
         self.ring_count = CUBIC_RADIUS + is_resampled
         self.alignment = self.model_file.alignment
         self.network_halo = round_up(self.model_file.halo - CUBIC_RADIUS + self.margin, self.alignment) + CUBIC_RADIUS
@@ -122,9 +129,7 @@ class UpscalerPredictor(Predictor):
         neighborhood, residual = self.crop_halo(extended, self.margin + CUBIC_RADIUS), outputs["residual"]
         subcells = resample_subcells(neighborhood[None, None], self.network_scale)
         subcells += constraints.limit_residual(residual, neighborhood) if self.is_bounded else residual
-        layers = (self.crop_halo(x, self.margin + constraints.BOUNDS_RADIUS) for x in (elevation, extended, water_mask))
-        bounds = constraints.compute_bounds(*layers, margin_factor=0.5 if self.is_bounded else math.nan)
-        bands = {"elevation": interleave_subcells(self.constrain_subcells(subcells, elevation, bounds))}
+        bands = {"elevation": interleave_subcells(self.constrain_subcells(subcells, elevation, extended, water_mask))}
         if self.options.uncertainty:
             sigma = outputs["sigma"]
             if self.network_scale != self.scale:
@@ -132,18 +137,26 @@ class UpscalerPredictor(Predictor):
             bands["sigma"] = interleave_subcells(sigma)
         return bands
 
-    def constrain_subcells(self, subcells: Array, elevation: Array, bounds: tuple[Array, Array]) -> Array:
-        """Bring the network's surface to the output's scale, within `bounds`."""
+    def constrain_subcells(self, subcells: Array, elevation: Array, extended: Array, water_mask: Array) -> Array:
+        """Bring the network's surface to the output's scale, within the constraints."""
+        layers = (self.crop_halo(x, self.margin + constraints.BOUNDS_RADIUS) for x in (elevation, extended, water_mask))
+        bounds = constraints.compute_bounds(*layers, margin_factor=0.5 if self.is_bounded else math.nan)
         constraints.clamp_subcells(subcells, *bounds)
-        bounds = (crop_border(bounds[0], self.margin), crop_border(bounds[1], self.margin))
         if self.network_scale != self.scale:
             subcells = resample_subcells(subcells, self.scale)
-            if self.corrects_smoothly:
+            if self.restores_cells:
                 measured = self.crop_halo(elevation, CUBIC_RADIUS)
                 subcells = constraints.correct_smoothly(subcells, measured, self.source_type)
+            bounds = (crop_border(bounds[0], self.margin - 1), crop_border(bounds[1], self.margin - 1))
+            if self.is_bounded:
+                bounds = constraints.relax_bounds(bounds, self.crop_halo(water_mask, 1))
+            else:
+                bounds = (crop_border(bounds[0], 1), crop_border(bounds[1], 1))
             constraints.clamp_subcells(subcells, *bounds)
-        if self.restores_cells:
-            constraints.restore_cells(subcells, self.crop_halo(elevation, 0), bounds, self.source_type)
+        if self.restores_cells and self.source_type == "area":
+            constraints.restore_means(subcells, self.crop_halo(elevation, 0), bounds)
+        elif self.restores_cells:
+            constraints.restore_samples(subcells, self.crop_halo(elevation, 0))
         return subcells
 
 

@@ -170,7 +170,7 @@ def resolve_target(source: Grid, options: TargetOptions) -> Target:
     crs = source.crs
     if options.dst_crs is not None:
         if source.crs is None:
-            raise InvalidInputError("--dst-crs needs the input's CRS, and it has none: assign one with gdal_edit")
+            raise InvalidInputError("--dst-crs needs the input's CRS, and it has none: pass --src-crs")
         crs = keep_vertical_crs(source.crs, normalize_crs(options.dst_crs), is_explicit=True)
     elif options.like and options.like.crs:
         crs = keep_vertical_crs(source.crs, options.like.crs, is_explicit=False)

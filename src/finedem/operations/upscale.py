@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from os import PathLike as OsPathLike
 from pathlib import Path
 from typing import Unpack
 
@@ -129,6 +128,8 @@ def upscale_file(
     bidx: int = 1,
     src_nodata: float | None = None,
     encoding: str | None = None,
+    variable: str | None = None,
+    src_crs: str | None = None,
     driver: str | None = None,
     creation_options: Mapping[str, str] | None = None,
     dst_nodata: float | None = None,
@@ -145,17 +146,23 @@ def upscale_file(
     selected_method = select_method(options, water_mask is not None)
     output_paths = {"elevation": output_path} | ({} if uncertainty is None else {"sigma": uncertainty})
     other_input_paths = [path for path in (like, water_mask, method) if path is not None and Path(path).is_file()]
-    input_paths = [input_path] if isinstance(input_path, str | OsPathLike) else list(input_path)
+    read_options = {
+        "bidx": bidx,
+        "src_nodata": src_nodata,
+        "encoding": encoding,
+        "variable": variable,
+        "src_crs": src_crs,
+    }
 
     with ExitStack() as stack:
-        stored = stack.enter_context(open_mosaic(input_paths, bidx=bidx, src_nodata=src_nodata, encoding=encoding))
+        stored = stack.enter_context(open_mosaic(input_path, **read_options))
         protected_paths = [*(path for path, _ in stored.members), *other_input_paths]
         flips = find_flips(stored.info.grid)
         raster = flip_raster(stored, flips)
         target = resolve_file_target(raster, target_options, selected_method)
         if options.preserve_drainage and target.fine_window is None:
             raise InvalidInputError("--preserve-drainage needs an integer --scale: resampling would create pits again")
-        settings = (target, replace(options, threads=None, tile_size=None), fill, bidx, src_nodata, encoding)
+        settings = (target, replace(options, threads=None, tile_size=None), fill, read_options)
         destinations = list_destinations(stored.members, output_paths, output_options, settings, other_input_paths)
         if preview is not None:
             if is_directory_output(output_path):
@@ -212,5 +219,5 @@ def upscale_file(
         plan.method_name,
         plan.source.source_type if plan.source else None,
         plan.source.reason if plan.source else None,
-        plan.notices,
+        (*stored.info.notices, *plan.notices),
     )

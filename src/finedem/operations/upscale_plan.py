@@ -66,7 +66,7 @@ class UpscalePlan:
 
     @property
     def notices(self) -> tuple[str, ...]:
-        return (*self.raster.info.notices, *(self.source.notices if self.source else ()), *self.predictor.notices)
+        return (*(self.source.notices if self.source else ()), *self.predictor.notices)
 
     @property
     def tags(self) -> dict[str, str]:
