@@ -31,9 +31,9 @@ class RadarModel:
 
 
 RADAR_MODELS = {
-    "srtm1": RadarModel((0.8, 1.3), (0.5, 1.5), (0.25, 3.0), (0.3, 4.0), 0.12, is_quantized=True),
-    "srtm3": RadarModel((0.15, 0.55), (0.0, 1.0), (0.08, 2.0), (0.1, 2.0), 0.05, is_quantized=True),
-    "copernicus": RadarModel((0.4, 0.95), (0.4, 1.5), (0.2, 2.0), (0.4, 5.0), 0.02, is_quantized=False),
+    "srtm1": RadarModel((0.8, 1.3), (0.5, 1.5), (0.25, 3.0), (0.3, 5.0), 0.06, is_quantized=True),
+    "srtm3": RadarModel((0.15, 0.55), (0.0, 1.0), (0.08, 1.5), (0.1, 2.0), 0.04, is_quantized=True),
+    "copernicus": RadarModel((0.4, 0.95), (0.4, 1.5), (0.15, 1.5), (0.4, 5.0), 0.015, is_quantized=False),
 }
 
 
@@ -50,10 +50,10 @@ def sample_colored_noise(patches: Tensor, exponent: Tensor | float, sigma: Tenso
     """Return unit noise with a power-law amplitude spectrum, a Gaussian cutoff and a random preferred direction."""
     size, device = patches.shape[-1], patches.device
     rows, columns = torch.fft.fftfreq(size, device=device)[:, None], torch.fft.rfftfreq(size, device=device) * stretch
-    angle, elongation = sample_uniform(0, math.pi, patches), 1 + 0.7 * sample_uniform(0, 1, patches) ** 2
+    angle, elongation = sample_uniform(0, math.pi, patches), 1 + 0.5 * sample_uniform(0, 1, patches) ** 3
     along, across = rows * angle.cos() + columns * angle.sin(), columns * angle.cos() - rows * angle.sin()
     frequency = torch.hypot(along * elongation, across / elongation)
-    cutoff = (-2 * (math.pi * sigma * frequency) ** 2).exp() + sample_log_uniform(0.01, 0.3, patches)
+    cutoff = (-2 * (math.pi * sigma * frequency) ** 2).exp() + sample_log_uniform(0.005, 0.2, patches)
     spectrum = (frequency + 0.03) ** -exponent * cutoff * (frequency > 0)
     return normalize_patches(torch.fft.irfft2(torch.fft.rfft2(torch.randn_like(patches)) * spectrum, (size, size)))
 
@@ -109,13 +109,15 @@ def simulate_radar(terrain: Tensor, curvature: Tensor, model: RadarModel) -> Ten
     surface = apply_gaussian_blur(surface, sigma, sigma * stretch)
 
     noise_std = curvature * sample_log_uniform(*model.noise_gain, terrain)
-    noise_sigma = sigma.clamp(min=0.4) * sample_uniform(0.4, 1.1, terrain)
-    noise = sample_colored_noise(terrain, sample_uniform(0.3, 1.4, terrain), noise_sigma, stretch) * noise_std
-    noise = noise + sample_speckle(detail) * sample_uniform(*model.speckle_gain, terrain) * sample_flags(0.9, terrain)
+    noise_sigma = sample_uniform(0.3, 1.0, terrain)
+    noise = sample_colored_noise(terrain, sample_uniform(0.6, 1.6, terrain), noise_sigma, stretch) * noise_std
+    speckle_sigma = sample_uniform(0.2, 0.65, terrain)
+    speckle = apply_gaussian_blur(sample_speckle(detail), speckle_sigma, speckle_sigma * stretch)
+    noise = noise + speckle * sample_uniform(*model.speckle_gain, terrain) * sample_flags(0.9, terrain)
     result = surface + noise * sample_noise_envelope(surface)
 
     jitter_sigma, drift_sigma = sample_uniform(0, model.jitter_sigma, terrain), sample_uniform(0, 0.2, terrain)
     for gradient in torch.gradient(result, dim=(2, 3)):
         displacement = torch.randn_like(terrain) * jitter_sigma + sample_smooth_field(terrain, 8) * drift_sigma
         result = result + gradient * displacement
-    return quantize_elevations(result, noise_std * sample_uniform(0.1, 0.7, terrain)) if model.is_quantized else result
+    return quantize_elevations(result, noise_std * sample_uniform(0.05, 0.5, terrain)) if model.is_quantized else result
