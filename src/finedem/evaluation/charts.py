@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FIGURE_SIZE = (4.4, 3.0)  # In inches: about a phone's width, so that labels stay legible there.
-PROFILE_LENGTH = 72  # In cells.
+PROFILE_LENGTH = 48  # In cells.
 SEGMENT_LENGTH = 128  # Of the power spectrum's row segments, in cells.
 MIN_SEGMENT_LENGTH = 16
 

@@ -125,7 +125,7 @@ def encode_views(views: Sequence[WindowView], names: Sequence[str], error_limit:
 def encode_view(view: WindowView, names: Sequence[str], error_limit: float) -> ViewImages:
     (height, width), (row_size, column_size) = view.reference.shape, view.cell_size or (1, 1)
     hillshades = shade_view(view)
-    step = 2 if len(names) > 2 and width > 400 else 1  # Several maps share a row. Averaging would shrink the errors.
+    step = 2 if len(names) > 2 and width > 448 else 1  # Several maps share a row. Averaging would shrink the errors.
     errors = {name: compute_error_map(view, name)[::step, ::step] / error_limit for name in names}
     return ViewImages(
         view.label,
