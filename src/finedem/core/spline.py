@@ -5,6 +5,8 @@ import scipy.sparse as sp
 
 TENSION = 0.01
 DIFFERENCE_WEIGHTS = ((1.0,), (-1.0, 1.0), (1.0, -2.0, 1.0))  # By derivative order.
+# The (row, column) offsets of the cells that the energy couples.
+STENCIL = tuple((row, column) for row in range(-2, 3) for column in range(-2, 3) if abs(row) + abs(column) <= 2)
 
 
 def get_energy_terms(tension: float = TENSION) -> dict[tuple[int, int], float]:
@@ -32,25 +34,17 @@ def build_stiffness_matrix(height: int, width: int, aspect_ratio: float = 1.0) -
     return stiffness
 
 
-def fit_planes(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Return the least-squares (intercept, row slope, column slope) of each group of points, as a (3, groups) array.
-
-    The slope is zero in any direction along which a group has no extent.
-    """
-    counts = np.maximum(np.bincount(groups), 1)
-    means = [np.bincount(groups, array) / counts for array in (rows, columns, values)]
-    y, x, z = (array - mean[groups] for array, mean in zip((rows, columns, values), means, strict=True))
-    yy, xx, xy, yz, xz = (np.bincount(groups, a * b) for a, b in ((y, y), (x, x), (x, y), (y, z), (x, z)))
-    trace, determinant = yy + xx, yy * xx - xy * xy
-    has_full_rank = determinant > 1e-10 * trace**2
-    numerators = np.where(has_full_rank, [xx * yz - xy * xz, yy * xz - xy * yz], [yz, xz])
-    slopes = numerators / np.where(has_full_rank, determinant, np.where(trace > 0, trace, 1))
-    return np.array([means[2] - slopes[0] * means[0] - slopes[1] * means[1], *slopes])
-
-
 def fit_plane(rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Return the least-squares (intercept, row slope, column slope) of at least one point."""
-    return fit_planes(rows, columns, values, np.zeros(len(values), np.intp))[:, 0]
+    """Return the least-squares (intercept, row slope, column slope) of at least one point.
+
+    The slope is zero in any direction along which the points have no extent.
+    """
+    points = np.array([rows, columns, values], np.float64)
+    mean = points.mean(1)
+    points -= mean[:, None]
+    moments = points[:2] @ points.T
+    slopes = np.linalg.pinv(moments[:, :2], rcond=1e-10, hermitian=True) @ moments[:, 2]
+    return np.array([mean[2] - slopes @ mean[:2], *slopes])
 
 
 def evaluate_plane(plane: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
