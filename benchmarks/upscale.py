@@ -13,7 +13,7 @@ from rasterio.warp import Resampling, reproject
 
 import finedem
 from benchmarks.support import FINEDEM, measure_command, print_markdown_table, read_elevation, time_function
-from finedem.io.writer import OutputOptions, get_creation_options
+from finedem.io.output_options import OutputOptions, get_creation_options
 
 SCALE = 3
 ARC_SECOND_GRID = {"crs": "EPSG:4326", "transform": Affine(1 / 3600, 0, 9, 0, -1 / 3600, 47)}

@@ -36,7 +36,7 @@ def create_coast(is_quantized):
 
 @each_method
 @pytest.mark.parametrize(
-    ("scale", "source_type"), [*zip((2, 3, 5, 4, 3, 8, 30), SOURCE_TYPES), (7, "area"), (9, "point")]
+    ("scale", "source_type"), [*zip((2, 3, 5, 4, 3, 8, 30), SOURCE_TYPES, strict=True), (7, "area"), (9, "point")]
 )
 def test_plane_is_reproduced_to_the_edges(method, scale, source_type):
     fine = upscale_dem(evaluate_plane((21, 30)), scale, method, source_type)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -71,8 +72,13 @@ class GridMapping:
         source_columns, source_rows = ~self.source.transform @ (x, y)
         return np.stack([source_rows, source_columns]) - 0.5
 
-    def map_window(self, window: Window) -> np.ndarray:
-        """Return the source indices of every cell of `window`, of shape (2, height, width)."""
+    def map_window(self, window: Window) -> Sequence[np.ndarray]:
+        """Return the source row and column indices of every cell of `window`, as arrays that broadcast to its shape."""
+        all_rows = np.arange(window.row, window.row_stop)[:, None]
+        all_columns = np.arange(window.column, window.column_stop)[None]
+        is_rotated = any(grid.transform.b or grid.transform.d for grid in (self.source, self.target))
+        if not (is_rotated or create_transformer(self.target.crs, self.source.crs)):
+            return self.map_points(all_rows, all_columns[:, :1])[0], self.map_points(all_rows[:1], all_columns)[1]
         rows, columns = (
             start + LATTICE_STEP * np.arange(-1, (size - 1) // LATTICE_STEP + 3)
             for start, size in ((window.row, window.height), (window.column, window.width))
@@ -84,17 +90,16 @@ class GridMapping:
         )
         exact = self.map_points(window.row + probe_rows[:, None], window.column + probe_columns)
         if (abs(indices[:, probe_rows[:, None], probe_columns] - exact) < MAX_LATTICE_ERROR).all():
-            return indices
-        return self.map_points(window.row + np.arange(window.height)[:, None], window.column + np.arange(window.width))
+            return tuple(indices)
+        return tuple(self.map_points(all_rows, all_columns))
 
     def find_source_window(self, window: Window, halo: int) -> Window:
         """Return the part of the source under `window`, plus `halo` cells. It may be empty."""
         rows = np.linspace(window.row, window.row_stop, OUTLINE_POINT_COUNT) - 0.5
         columns = np.linspace(window.column, window.column_stop, OUTLINE_POINT_COUNT) - 0.5
         indices = self.map_points(rows[:, None], columns)
-        if np.isnan(indices).any():  # The CRS's valid area ends within the window.
-            indices = self.map_window(window)
-        return enclose_indices(indices, self.source.window, halo)
+        is_cut = np.isnan(indices).any()  # The CRS's valid area ends within the window.
+        return enclose_indices(self.map_window(window) if is_cut else tuple(indices), self.source.window, halo)
 
     def compute_spacing(self) -> tuple[float, float]:
         """Return a target cell's extent in source (rows, columns), at the target's centre."""
@@ -104,9 +109,9 @@ class GridMapping:
         return float(spacing[0]), float(spacing[1])
 
 
-def enclose_indices(indices: np.ndarray, extent: Window, halo: int) -> Window:
-    """Return the part of `extent` within `halo` cells of the bounding box of (2, ...) `indices`."""
-    lowest, highest = (reduction.reduce(indices.reshape(2, -1), 1) for reduction in (np.fmin, np.fmax))
+def enclose_indices(indices: Sequence[np.ndarray], extent: Window, halo: int) -> Window:
+    """Return the part of `extent` within `halo` cells of the bounding box of the (row, column) `indices`."""
+    lowest, highest = ([reduction.reduce(axis, None) for axis in indices] for reduction in (np.fmin, np.fmax))
     if np.isnan(lowest).any():
         return Window(0, 0, 0, 0)
     limits = (*(math.floor(index) for index in lowest), *(math.floor(index) + 2 for index in highest))

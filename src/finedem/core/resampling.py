@@ -64,18 +64,29 @@ def compute_tap_weights(fraction: np.ndarray) -> tuple[np.ndarray, np.ndarray, n
     return product * complement, fraction + product * (1 - 3 * fraction), product * fraction
 
 
+def blend_taps(taps: list[np.ndarray], weights: tuple[np.ndarray, ...]) -> np.ndarray:
+    """Combine four arrays in place, by their differences from cell 0, which keeps float32 precise at any elevation."""
+    center = taps.pop(1)
+    for tap, weight in zip(taps, weights, strict=True):
+        tap -= center
+        tap *= weight
+    taps[0] += taps[1]
+    taps[0] += taps[2]
+    return np.add(taps[0], center, out=center)
+
+
 def sample_cubic(array: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Interpolate a C-contiguous array at fractional indices that lie at least one cell inside its border."""
-    top, left = np.floor(rows), np.floor(columns)
+    """Interpolate a C-contiguous array at fractional indices that lie at least one cell inside its border.
+
+    A column of `rows` with a row of `columns` is interpolated one axis at a time, which is several times faster.
+    """
+    top, left = rows.astype(np.intp), columns.astype(np.intp)
     row_weights = compute_tap_weights((rows - top).astype(array.dtype))
     column_weights = compute_tap_weights((columns - left).astype(array.dtype))
+    if rows.shape[1] == columns.shape[0] == 1:
+        lines = blend_taps([array[top[:, 0] + i] for i in range(-1, 3)], row_weights)
+        return blend_taps([lines.take(left[0] + j, 1) for j in range(-1, 3)], column_weights)
     cells, width = array.reshape(-1), array.shape[1]
-    indices = ((top - 1) * width + (left - 1)).astype(np.intp)
-
-    def blend_taps(taps: list[np.ndarray], weights: tuple[np.ndarray, ...]) -> np.ndarray:
-        # Differences from cell 0 keep float32 precise at high elevations.
-        before, center, after, last = taps
-        return (before - center) * weights[0] + (after - center) * weights[1] + (last - center) * weights[2] + center
-
-    lines = [blend_taps([cells[i * width + j :].take(indices) for j in range(4)], column_weights) for i in range(4)]
-    return blend_taps(lines, row_weights)
+    indices = top * width + (left - width - 1)
+    taps = ([cells[i * width + j :].take(indices, mode="wrap") for j in range(4)] for i in range(4))
+    return blend_taps([blend_taps(line, column_weights) for line in taps], row_weights)

@@ -23,6 +23,10 @@ def is_data_array(value: object) -> bool:
     return "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray)
 
 
+def match_masking(result: np.ndarray, dem: Any) -> np.ndarray:
+    return np.ma.masked_invalid(result, copy=False) if np.ma.isMA(dem) else result
+
+
 def parse_cell_size(cell_size: CellSize) -> tuple[float, float] | None:
     """Return the (row, column) spacing of one size, or of a (width, height) pair as in `res`."""
     if cell_size is None:
@@ -83,9 +87,41 @@ def upscale_dem(
     else:
         raster = ArrayRaster(dem, RasterInfo(array_cell_size=parse_cell_size(cell_size)))
         bands, plan = upscale_in_memory(raster, scale, options, wrap_water_mask(water_mask, raster.shape))
-        results = [np.ma.masked_invalid(band, copy=False) if np.ma.isMA(dem) else band for band in bands.values()]
+        results = [match_masking(band, dem) for band in bands.values()]
     if plan.source:
         logger.info("source type %s: %s", plan.source.source_type, plan.source.reason)
     for notice in plan.notices:
         logger.info("%s", notice)
     return tuple(results) if uncertainty else results[0]
+
+
+def fill_voids(
+    dem: Any,
+    method: str | os.PathLike[str] = "learned",
+    *,
+    mask: Any = None,
+    secondary_dem: Any = None,
+    fill_exterior: bool = False,
+    ensemble: bool = False,
+    cell_size: CellSize = None,
+    threads: int | None = None,
+) -> Any:
+    """Return a copy of `dem` with its voids filled. The exterior voids stay void unless `fill_exterior` is set.
+
+    `dem` is a 2-D array whose NaN or masked cells are voids, or a DataArray, which is loaded. `mask` is true in further
+    cells to replace; it and `secondary_dem` have the shape of `dem`. Valid cells keep their exact values, so the result
+    is float64 where float32 cannot hold them.
+    """
+    from finedem.operations.fill_array import fill_in_memory
+    from finedem.operations.fill_plan import FillOptions
+
+    options = FillOptions(method, fill_exterior, ensemble, threads)
+    if is_data_array(dem):
+        from finedem.integrations.data_arrays import LabelledDem
+
+        labelled = LabelledDem(dem, parse_cell_size(cell_size))
+        companions = map(labelled.select_band, (mask, secondary_dem))
+        elevation, filled = fill_in_memory(labelled.load_raster(), options, *companions)
+        return labelled.label_result(elevation, tags=dict(filled.info.tags))
+    raster = ArrayRaster(dem, RasterInfo(array_cell_size=parse_cell_size(cell_size)))
+    return match_masking(fill_in_memory(raster, options, mask, secondary_dem)[0], dem)

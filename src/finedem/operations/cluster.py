@@ -44,12 +44,12 @@ def write_part(compute_window: Any, window: Window, path: Path) -> None:
     np.savez(path, **compute_window(window))
 
 
-def write_whole_job(compute_window: Any, job: WriteJob) -> None:
+def write_whole_job(compute_window: Any, job: WriteJob) -> tuple[str, ...]:
     # A worker may die between renaming a file and reporting it, so the retry must be able to replace that file.
-    write_job(replace(job, compute_window=compute_window, options=replace(job.options, overwrite=True)), 1)
+    return write_job(replace(job, compute_window=compute_window, options=replace(job.options, overwrite=True)), 1)
 
 
-def run_on_cluster(client: Any, jobs: Sequence[WriteJob], progress: ProgressCallback, description: str) -> None:
+def run_on_cluster(client: Any, jobs: Sequence[WriteJob], progress: ProgressCallback, description: str) -> list[str]:
     """Run jobs that share one `compute_window`: each on a worker or, if there is only one, by tiles on all workers."""
     from distributed import as_completed
 
@@ -63,10 +63,11 @@ def run_on_cluster(client: Any, jobs: Sequence[WriteJob], progress: ProgressCall
         futures = [
             client.submit(write_whole_job, compute_window, replace(job, input_paths=()), pure=False) for job in jobs
         ]
+        notices: list[str] = []
         for index, future in enumerate(as_completed(futures, loop=client.loop)):
-            future.result()
+            notices += future.result()
             progress(description, index + 1, len(jobs))
-        return
+        return notices
 
     output_path = next(iter(jobs[0].paths.values()))
     with lock_staging_directory(output_path.with_name(f"{output_path.name}.parts")) as directory:
@@ -80,4 +81,4 @@ def run_on_cluster(client: Any, jobs: Sequence[WriteJob], progress: ProgressCall
             return bands
 
         tile_count = min(2 * sum(client.nthreads().values()), MAX_TILES_IN_FLIGHT)
-        write_job(replace(jobs[0], compute_window=fetch_part), tile_count, progress, description)
+        return list(write_job(replace(jobs[0], compute_window=fetch_part), tile_count, progress, description))

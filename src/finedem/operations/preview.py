@@ -22,13 +22,13 @@ def write_preview(input_raster: Raster, output_raster: Raster, path: PathLike, *
     window = max(candidates, key=lambda window: np.nansum(abs(np.diff(output.read_window(window), 2))))
     elevation = output.read_window(window)
     if source.info.grid and output.info.grid:
-        indices = GridMapping(output.info.grid, source.info.grid).map_window(window)
+        indices = np.stack(np.broadcast_arrays(*GridMapping(output.info.grid, source.info.grid).map_window(window)))
         fine_size = compute_window_cell_size(output.info, window)
     else:
         ratios = np.divide(source.shape, output.shape)
         indices = (np.mgrid[window.slices] + 0.5) * ratios[:, None, None] - 0.5
         fine_size = None
-    source_window = enclose_indices(indices, source.window, 0).expand(1)
+    source_window = enclose_indices(tuple(indices), source.window, 0).expand(1)
     coarse_size = compute_window_cell_size(source.info, source_window) if fine_size else (1.0, 1.0)
     fine_size = fine_size or (source.shape[0] / output.shape[0], source.shape[1] / output.shape[1])
     assert coarse_size is not None

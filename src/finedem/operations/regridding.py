@@ -22,7 +22,7 @@ TIE_BREAK = 1e-4  # A position on a cell border then has the same nearest cell i
 
 
 @dataclass(frozen=True)
-class RasterView:
+class ElevationView:
     raster: Raster
 
     def compute_window(self, window: Window) -> Bands:
@@ -40,21 +40,23 @@ class FlippedView:
         return {name: self.flips.flip_array(band) for name, band in bands.items()}
 
 
-def resample_band(band: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def resample_band(band: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Sample `band` by cubic convolution. Where the nearest cell is void or on level ground, take that cell."""
     extended = np.ascontiguousarray(extrapolate_voids(band))
     nearest_mask = np.isnan(band) | find_flat_cells(band, 3)  # Cubic convolution would ring beside a shore.
-    result = np.empty(indices.shape[1:], np.float32)
+    result = np.empty(np.broadcast_shapes(rows.shape, columns.shape), np.float32)
     strip_height = max(STRIP_CELL_COUNT // result.shape[1], 1)
     for start in range(0, len(result), strip_height):
         strip = slice(start, start + strip_height)
-        rows, columns = (
-            np.fmin(np.fmax(axis[strip], 1), size - 3) for axis, size in zip(indices, band.shape, strict=True)
-        )
-        nearest = (rows + (0.5 + TIE_BREAK)).astype(np.intp) * band.shape[1]
-        nearest += (columns + (0.5 + TIE_BREAK)).astype(np.intp)
-        result[strip] = np.where(nearest_mask.take(nearest), band.take(nearest), sample_cubic(extended, rows, columns))
-    return np.where(np.isnan(indices[0]), np.float32(np.nan), result)
+        strip_rows, strip_columns = rows[strip], columns[strip] if len(columns) > 1 else columns
+        result[strip] = sample_cubic(extended, strip_rows, strip_columns)
+        if nearest_mask[int(strip_rows.min()) : int(strip_rows.max()) + 2].any():
+            nearest_rows, nearest_columns = (
+                (x + (0.5 + TIE_BREAK)).astype(np.intp) for x in (strip_rows, strip_columns)
+            )
+            nearest = nearest_rows * band.shape[1] + nearest_columns
+            np.copyto(result[strip], band.take(nearest), where=nearest_mask.take(nearest))
+    return result
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,12 @@ class ResampledView:
             axis = int(window.height < window.width)
             return {name: np.concatenate([first[name], second[name]], axis) for name in first}
         padded = source.expand(HALO)
-        indices -= np.reshape(padded[:2], (2, 1, 1))
+        is_unmapped = np.isnan(indices[0])
+        for axis, start, size in zip(indices, padded[:2], padded.shape, strict=True):
+            # Cells beyond the raster move into the halo, which is void there.
+            np.fmin(np.fmax(np.subtract(axis, start, out=axis), 1, out=axis), size - 3, out=axis)
         bands = self.plan.compute_window(padded)
-        return {name: resample_band(np.ascontiguousarray(band), indices) for name, band in bands.items()}
+        bands = {name: resample_band(np.ascontiguousarray(band), *indices) for name, band in bands.items()}
+        for band in bands.values():
+            np.copyto(band, np.nan, where=is_unmapped)
+        return bands

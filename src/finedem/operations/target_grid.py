@@ -18,6 +18,7 @@ type Resolution = float | str | Sequence[float | str]
 type Bounds = tuple[float, float, float, float]
 
 CELL_TOLERANCE = 1e-4  # Limits within this fraction of a cell coincide.
+SCALE_SLACK = 0.25  # SRTM's 30.9 m cells reach 10 m from scale 3: scale 4 would take longer and add nothing.
 MAX_REGIONAL_EXTENT = 2e6  # Metres. A larger raster's centre says little about the cell size elsewhere.
 METRES_SUFFIX = re.compile(r"\s*(m|metres?|meters?)\s*$", re.IGNORECASE)
 
@@ -214,7 +215,7 @@ def resolve_resampled_target(source: Grid, crs: str | None, options: TargetOptio
             f"the output's cells ({max(size):.4g} m) would be coarser than the input's ({max(source_size):.4g} m): "
             + (hint if options.res is not None and grid.is_geographic else "finedem only upscales; use gdalwarp")
         )
-    scale = options.scale or max(math.ceil(ratio - CELL_TOLERANCE), 2)
+    scale = options.scale or max(math.ceil(ratio - SCALE_SLACK), 2)
     return Target(grid, scale, find_fine_window(source, grid, scale))
 
 

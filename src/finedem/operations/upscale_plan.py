@@ -63,6 +63,7 @@ class UpscalePlan:
     method_name: str
     source: SourceProfile | None  # None if the method ignores the source type.
     water_mask: Raster | None = None
+    gdal_resampling: str | None = None
 
     @property
     def notices(self) -> tuple[str, ...]:
@@ -161,4 +162,5 @@ def plan_upscaling(
         from finedem.methods.drainage import DrainagePredictor
 
         predictor = DrainagePredictor(predictor)
-    return UpscalePlan(raster, predictor, method.name, source if method.source_types else None, water_mask)
+    profile = source if method.source_types else None
+    return UpscalePlan(raster, predictor, method.name, profile, water_mask, method.gdal_resampling)
