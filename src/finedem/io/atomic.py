@@ -1,7 +1,6 @@
 """Atomic output: files are written in a locked staging directory beside the output, and renamed into place."""
 
 import errno
-import filecmp
 import os
 import shutil
 import sys
@@ -36,7 +35,9 @@ def check_output(path: PathLike, *, overwrite: bool, input_paths: Iterable[PathL
             raise OutputWriteError(f"cannot write {name}: the directory {Path(path).parent} does not exist")
         if not os.access(target.parent, os.W_OK | os.X_OK):
             raise OutputWriteError(f"cannot write {name}: no write permission for the directory {target.parent}")
-        if not Path(path).exists():
+        try:
+            Path(path).stat()
+        except FileNotFoundError:
             return
         if not target.is_file():
             raise InvalidInputError(f"the output {name} is not a regular file")
@@ -146,8 +147,9 @@ def check_sidecars(directory: Path, target: Path, overwrite: bool, input_paths: 
     for path in directory.iterdir():
         destination = target.with_name(path.name)
         is_own = path.name.removeprefix(target.name) in APPENDED_SIDECAR_SUFFIXES
-        if destination == target or (not is_own and destination.is_file() and filecmp.cmp(path, destination, False)):
-            continue  # dem.asc and dem.bil may share one dem.prj.
+        is_shared = path.suffix == ".prj" and destination.is_file()  # dem.asc and dem.bil both use dem.prj.
+        if destination == target or (is_shared and path.read_bytes().split() == destination.read_bytes().split()):
+            continue
         check_output(destination, overwrite=overwrite or is_own, input_paths=input_paths)
         sidecar_paths.append(path)
     return sidecar_paths

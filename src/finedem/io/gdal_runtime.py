@@ -20,6 +20,7 @@ GDAL_ERRORS = (RasterioError, CRSError, CPLE_BaseError, SystemError, UnicodeErro
 GDAL_OPTIONS = {
     "GTIFF_REPORT_COMPD_CS": "YES",  # Otherwise GeoTIFF 1.0 loses its vertical datum, z scale and z offset.
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # Otherwise reading X.gz writes X.gz.properties.
+    "GDAL_NETCDF_CENTERLONG_180": "NO",  # Otherwise longitudes above 180 are shifted by 360.
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # That decoder accepts a truncated file.
 }
 MIN_CACHE_BYTES = 32 * 2**20

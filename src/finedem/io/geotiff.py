@@ -80,12 +80,14 @@ def create_geotiff(
     if profile.get("COMPRESS", "NONE").upper() == "NONE" and "SPARSE_OK" not in profile:
         profile |= UNFILLED_OPTIONS
     tags = {key: value for key, value in info.tags.items() if not STALE_TAG_PATTERN.fullmatch(key)}
+    if info.is_point_registered and profile.get("crs"):  # Without a CRS, this key would make GDAL invent a local one.
+        tags["AREA_OR_POINT"] = "Point"
     silence_libtiff()
     with configure_gdal(), ExitStack() as resources:
         resources.enter_context(limit_block_cache())
         dataset = open_dataset(path, "w", **profile)
         resources.callback(dataset.close)
-        dataset.update_tags(**tags, **({"AREA_OR_POINT": "Point"} if info.is_point_registered else {}))
+        dataset.update_tags(**tags)
         if info.unit and profile["dtype"] != "uint8":
             dataset.units = (info.unit,)
         yield RasterWriter(dataset, resources)

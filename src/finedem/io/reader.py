@@ -82,7 +82,9 @@ class FileRaster(Raster):
     def report_undeclared_nodata(self, values: set[float]) -> None:
         with self.lock:
             self.undeclared_nodata |= values
-            listing = ", ".join(f"{value:.10g}" for value in sorted(self.undeclared_nodata)[:5])
+            listing = ", ".join(
+                f"{value:.{10 if value.is_integer() else 7}g}" for value in sorted(self.undeclared_nodata)[:5]
+            )
             notice = (
                 f"{self.info.name} has undeclared nodata ({listing}): reading those cells as voids "
                 "(--src-nodata nan keeps them)"

@@ -11,14 +11,15 @@ import numpy as np
 
 from finedem.core.window import Window
 
+FRACTIONAL_VALUES = (-999.9, -999.99, -999.999, -9999.9, -9999.99, -9999.999)  # Also after rounding to float32.
 SENTINEL_VALUES = (
-    *(-999.0, -999.9, -999.99, -999.999, -999.25, -9999.9, -9999.99, -9999.999, -10000.0, -100000.0),
+    *(-999.0, -999.25, -10000.0, -100000.0, *FRACTIONAL_VALUES, *np.array(FRACTIONAL_VALUES, np.float32).tolist()),
     *(sign * value for sign in (-1, 1) for value in (9999.0, 99999.0, 999999.0, 1e6, 9999999.0, 99999999.0)),
     *(-32768.0, -32767.0, 32767.0, 65535.0, -(2.0**31), 1 - 2.0**31, 2.0**31 - 1, 2.0**32 - 1, -999999999.0),
     55537.0,  # -9999 stored as uint16.
 )
 MAX_STORED_MAGNITUDE = 2.0**32  # Above it every value is nodata, such as -3.4e38 or 1.70141e38 at any rounding.
-SEARCH_RADIUS = 16
+SEARCH_RADIUS = 64
 MIN_TERRAIN_TOLERANCE = 900.0
 RELATIVE_TERRAIN_TOLERANCE = 0.1
 

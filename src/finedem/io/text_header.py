@@ -13,7 +13,7 @@ FIELD_PATTERN = re.compile(
     rf'^[ \t"]*(?:({ESRI_KEYS})\b|({GRASS_KEYS})[ \t]*:)"?(?:[ \t]*[:=;]|,)?[ \t"]*([^\s";]*?)[ \t",;]*$',
     re.IGNORECASE | re.MULTILINE,
 )
-SURFER_PATTERN = re.compile(r"^[ \t]*DSAA[ \t,;]*\n((?:\s*\S.*\n){4})", re.IGNORECASE | re.MULTILINE)
+SURFER_PATTERN = re.compile(r'^[ \t"]*DSAA[ \t",;]*\n((?:\s*\S.*\n){4})', re.IGNORECASE | re.MULTILINE)
 ZMAP_PATTERN = re.compile(r"^@[^\n]*,\s*GRID\s*,[^\n]*\n([^@]*)@[^\n]*\n(?:[+!][^\n]*\n)*", re.MULTILINE)
 SURFER_BLANK = 1.70141e38
 
@@ -39,11 +39,11 @@ def parse_header(head: str, name: str) -> TextHeader | None:
             return parse_zmap_header(match)
         matches = list(FIELD_PATTERN.finditer(head))
         fields = {(match[1] or match[2]).lower().replace("centre", "center"): match[3] for match in matches}
-        if len(fields) < 3 or not {"ncols", "nrows", "rows", "cols"} & fields.keys():
+        is_esri = bool({"xllcorner", "xllcenter", "yllcorner", "yllcenter"} & fields.keys())
+        if len(fields) < 3 or not (is_esri or {"rows", "cols"} & fields.keys()):  # Other formats have ncols too.
             return None
-        if len(set(match[0].lower().strip() for match in matches)) > len(fields):  # noqa: C401
+        if len({match[0].lower().strip() for match in matches}) > len(fields):
             raise ValueError("a keyword occurs twice")
-        is_esri = "ncols" in fields or "nrows" in fields
         return (parse_esri_header if is_esri else parse_grass_header)(fields, matches[-1].end())
     except KeyError as error:
         raise InvalidInputError(f"the header of {name} has no valid {error.args[0]} line: add it") from error
@@ -56,9 +56,10 @@ def parse_number(text: str) -> float:
 
 
 def parse_count(text: str) -> int:
-    if not re.fullmatch(r"\+?0*[1-9]\d*([.,]0{0,2})?", text.strip()):
+    count = parse_number(text)
+    if not (count >= 1 and count.is_integer()):
         raise ValueError(f"{text!r} is not a count of rows or columns")
-    return int(parse_number(text))
+    return int(count)
 
 
 def parse_nodata(text: str | None) -> tuple[float | None, str | None]:
@@ -108,7 +109,7 @@ def build_node_transform(shape: tuple[int, int], west: float, east: float, south
 
 
 def parse_surfer_header(match: re.Match[str]) -> TextHeader:
-    lines = [line.strip(" \t,;") for line in match[1].split("\n") if line.strip()]
+    lines = [line.replace('"', "").strip(" \t,;") for line in match[1].split("\n") if line.strip()]
     pairs = [re.split(r",?[\s;]+" if re.search(r"[\s;]", line) else ",", line) for line in lines]
     (width, height), (west, east), (south, north), _ = pairs
     shape = (parse_count(height), parse_count(width))

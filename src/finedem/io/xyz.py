@@ -65,8 +65,8 @@ class XyzBand(StoredBand):
 
 def ends_with_newline(location: Location) -> bool:
     with location.open_stream() as stream:
-        stream.seek(-1, os.SEEK_END)
-        return stream.read(1) in b"\r\n\x1a"
+        stream.seek(max(stream.seek(0, os.SEEK_END) - 100, 0))
+        return stream.read().rstrip(b" \t\x1a").endswith((b"\r", b"\n"))
 
 
 def rasterize_lattice(source: PointSource) -> tuple[np.ndarray, Affine, int]:
