@@ -19,7 +19,7 @@ from finedem.core.raster import Raster
 from finedem.core.resampling import CUBIC_RADIUS, upsample_cubic
 from finedem.core.spline import TENSION
 from finedem.core.void_solver import solve_voids
-from finedem.core.water import detect_water
+from finedem.core.water import MIN_WATER_WIDTH, WATER_RADIUS, detect_water
 from finedem.core.window import Window
 
 MAX_DEPTH = 24
@@ -116,14 +116,19 @@ def label_voids(void_mask: np.ndarray, block: Window) -> tuple[np.ndarray, list[
     return labels, voids, needed_mask
 
 
-def extend_water(elevation: np.ndarray, void_mask: np.ndarray, quantum: float | None) -> None:
-    """In place, give each void cell whose nearest valid cell is water that cell's elevation."""
-    water_mask = detect_water(elevation, quantum)
-    if water_mask.any() and (void_mask & reduce_squares(np.pad(water_mask, 1), 3, np.logical_or)).any():
-        distances, nearest = ndimage.distance_transform_edt(np.isnan(elevation), return_indices=True)
-        sources = tuple(nearest[:, void_mask])
-        is_water = water_mask[sources] & (distances[void_mask] <= MAX_DEPTH)
-        elevation[void_mask] = np.where(is_water, elevation[sources], np.nan)
+def extend_water(elevation: np.ndarray, labels: np.ndarray, voids: list[Void], quantum: float | None) -> None:
+    """In place, give each cell of `voids` whose nearest valid cell is water that cell's elevation."""
+    extent = Window(0, 0, *labels.shape)
+    for void in voids:
+        if min(void.window.shape) >= MIN_WATER_WIDTH:
+            box = void.window.expand(WATER_RADIUS).intersect(extent).slices
+            known = np.where(labels[box] == 0, elevation[box], np.nan)
+            water_mask, void_mask = detect_water(known, quantum), labels[box] == void.label
+            if water_mask.any() and (void_mask & reduce_squares(np.pad(water_mask, 1), 3, np.logical_or)).any():
+                distances, nearest = ndimage.distance_transform_edt(np.isnan(known), return_indices=True)
+                sources = tuple(nearest[:, void_mask])
+                is_water = water_mask[sources] & (distances[void_mask] <= MAX_DEPTH)
+                elevation[box][void_mask] = np.where(is_water, known[sources], np.nan)
 
 
 class SplineRaster(BlockRaster):
@@ -165,7 +170,7 @@ class SplineRaster(BlockRaster):
             return surface[core.slices].copy()
         labels, voids, void_mask = label_voids(void_mask, core)
         if settings.has_water:
-            extend_water(surface, void_mask, settings.quantum)
+            extend_water(surface, labels, voids, settings.quantum)
         model_mask = void_mask & np.isnan(surface)
         if (deep_mask := find_deep_cells(valid_mask, void_mask)) is not None:
             self.copy_coarse_level(surface, deep_mask, window)

@@ -7,16 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from finedem.core.block_raster import BLOCK_SIZE
-from finedem.core.errors import InvalidInputError
 from finedem.core.orientation import Flips, find_flips, flip_raster
 from finedem.core.progress import ProgressCallback, ignore_progress
 from finedem.core.raster import Raster
 from finedem.core.window import Window
 from finedem.io.atomic import PathLike
-from finedem.io.mosaic import compute_unit_factor, open_mosaic
-from finedem.io.reader import open_raster
+from finedem.io.mosaic import open_mosaic
 from finedem.io.writer import OutputOptions
 from finedem.methods.base import Bands
+from finedem.operations.companions import open_mask, open_secondary
 from finedem.operations.fill_plan import FilledRaster, FillOptions, plan_filling
 from finedem.operations.outputs import WriteJob, list_destinations, write_job
 from finedem.tiling import resolve_thread_count
@@ -44,35 +43,6 @@ def open_filled_raster(raster: Raster, options: FillOptions | None = None) -> It
 def list_footprints(raster: Raster) -> list[Window] | None:
     members = getattr(raster, "members", ())
     return [window for _, window in members] if len(members) > 1 else None
-
-
-def align_companion(companion: Raster, raster: Raster, flag: str, resampling: str, factor: float = 1.0) -> Raster:
-    """Return a mask or secondary DEM on the grid of `raster`, multiplied by `factor`."""
-    from finedem.operations.compare_alignment import RasterView, resample_onto
-    from finedem.operations.target_grid import check_overlap
-
-    if companion.info.grid and raster.info.grid:
-        check_overlap(raster.info.grid, companion.info.grid, flag)
-        companion = resample_onto(companion, raster.info.grid, resampling)
-    elif companion.shape != raster.shape:
-        raise InvalidInputError(f"without georeferencing, {flag} must have the input's shape, {raster.shape}")
-    return RasterView(companion, factor=factor)
-
-
-def open_mask(path: PathLike, raster: Raster, stack: ExitStack) -> Raster:
-    from finedem.io.polygons import GEOJSON_SUFFIXES, GeoJsonMask
-
-    if Path(path).suffix.lower() not in GEOJSON_SUFFIXES:
-        return align_companion(stack.enter_context(open_raster(path)), raster, "--mask", "nearest")
-    if raster.info.grid is None:
-        raise InvalidInputError(f"{raster.info.name} has no georeferencing, so --mask must be a raster of its shape")
-    return GeoJsonMask(Path(path), raster.info.grid)
-
-
-def open_secondary(path: PathLike, raster: Raster, stack: ExitStack) -> Raster:
-    secondary = stack.enter_context(open_mosaic(path))
-    factor = compute_unit_factor(secondary.info, raster.info)
-    return align_companion(secondary, raster, "--secondary-dem", "cubic", factor)
 
 
 def compute_bands(filled: FilledRaster, flips: Flips, band_names: Iterable[str], window: Window) -> Bands:
@@ -131,7 +101,7 @@ def fill_file(
             return FillResult((), skipped_paths, options.method_name)
 
         flips = find_flips(stored.info.grid)
-        mask_raster = None if mask is None else flip_raster(open_mask(mask, stored, stack), flips)
+        mask_raster = None if mask is None else flip_raster(open_mask(mask, stored, stack, "--mask"), flips)
         secondary = None if secondary_dem is None else flip_raster(open_secondary(secondary_dem, stored, stack), flips)
         filled = plan_filling(flip_raster(stored, flips), options, mask_raster, secondary, list_footprints(stored))
 

@@ -164,7 +164,7 @@ def plan_filling(
     secondary: Raster | None = None,
     footprints: list[Window] | None = None,
 ) -> FilledRaster:
-    """Scan the north-up `raster` for voids. `mask` and `secondary` are on its grid; `footprints` are a mosaic's tiles."""
+    """Scan the north-up `raster` for voids. `mask` and `secondary` are on its grid; `footprints` are a mosaic's."""
     model, source, notices = options.load_model(), detect_source(raster), []
     index = scan_voids(raster, options, not options.fill_exterior, footprints)
     if not index.has_valid_cells:

@@ -32,7 +32,7 @@ class FillerSettings:
     patches_per_mask: int = 640  # They share one factorization.
     masks_per_shuffle: int = 64
     muon_lr: float = 0.008
-    adam_lr: float = 0.0015
+    adam_lr: float = 0.001
     weight_decay: float = 0.03
 
 
@@ -97,7 +97,9 @@ class FillerRecipe(Recipe):
             prediction = self.model(surface, valid_mask.float())
         squared_error = ((prediction - residual).square() * loss_mask).sum((1, 2, 3))
         cell_counts = loss_mask.sum((1, 2, 3))
-        loss = (squared_error / cell_counts.clamp(min=1) + 1e-6).sqrt().sum() / (cell_counts > 0).sum().clamp(min=1)
+        ratios = (squared_error / cell_counts.clamp(min=1) + 1e-6).sqrt()
+        # Where the spline is almost exact, as on water, the ratio can be huge: the logarithm bounds its gradient.
+        loss = (ratios.clamp(max=1) + ratios.clamp(min=1).log()).sum() / (cell_counts > 0).sum().clamp(min=1)
         self.optimizers["model"].minimize(loss)
         return {"error_ratio": loss}
 
