@@ -1,4 +1,4 @@
-"""Times `finedem compare` beside `gdaldem slope`, and a default `finedem evaluate` with its report.
+"""Times `finedem compare` beside `gdaldem slope`, a default `finedem evaluate` with its report, and the baselines.
 
 Usage: python -m benchmarks.compare DATA/terrain [--side 10000] [--raster-count 3]
 """
@@ -6,13 +6,25 @@ Usage: python -m benchmarks.compare DATA/terrain [--side 10000] [--raster-count 
 import argparse
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import rasterio
 from affine import Affine
+from PIL import Image
+from scipy import ndimage
 
-from benchmarks.support import FINEDEM, measure_command, print_markdown_table, read_elevation, read_manifest
+from benchmarks.support import (
+    FINEDEM,
+    measure_command,
+    print_markdown_table,
+    read_elevation,
+    read_manifest,
+    time_function,
+)
+from finedem import upscale_dem
+from finedem.core.bicubic import back_project, upsample_bicubic
 
 LAYOUTS = {
     "uncompressed strips": {},
@@ -35,12 +47,20 @@ def write_mirrored_pair(directory: Path, elevation: np.ndarray, side: int, layou
     return paths
 
 
-def measure_compare(directory: Path, elevation: np.ndarray, side: int) -> Iterator[list[str]]:
+def generate_cases(directory: Path, elevation: np.ndarray, side: int) -> Iterator[tuple[str, list[Path]]]:
     for name, layout in LAYOUTS.items():
-        result, reference = write_mirrored_pair(directory, elevation, side, layout)
+        paths = write_mirrored_pair(directory, elevation, side, layout)
+        yield name, paths
+    with rasterio.open(paths[1], "r+") as dataset:
+        dataset.transform @= Affine.translation(0.3, 0.4)
+    yield f"{name}, reference on another grid", paths
+
+
+def measure_compare(directory: Path, elevation: np.ndarray, side: int) -> Iterator[list[str]]:
+    for name, (result, reference) in generate_cases(directory, elevation, side):
         slopes = [measure_command(["gdaldem", "slope", path, directory / "slope.tif"]) for path in (result, reference)]
         ours, peer_seconds = (
-            measure_command([FINEDEM, "compare", result, reference], 2),
+            measure_command([FINEDEM, "compare", result, reference]),
             sum(s.wall_seconds for s in slopes),
         )
         yield [
@@ -50,6 +70,23 @@ def measure_compare(directory: Path, elevation: np.ndarray, side: int) -> Iterat
             f"{ours.wall_seconds / peer_seconds:.2f}",
             f"{ours.peak_megabytes:.0f}",
         ]
+
+
+def measure_baselines(elevation: np.ndarray) -> Iterator[list[str]]:
+    """Time each baseline at ×3 on one thread, beside a library's direct implementation where there is one."""
+    coarse = np.nan_to_num(elevation[:1000, :1000]).astype(np.float32)
+    peers = {
+        "idw": None,
+        "bicubic": ("Pillow `resize`", lambda: np.asarray(Image.fromarray(coarse).resize((3000, 3000)))),
+        "back-projection": (
+            "the iteration on the fine grid",
+            lambda: back_project(upsample_bicubic(coarse, 3), coarse),
+        ),
+        "spline": ("SciPy `zoom`", lambda: ndimage.zoom(coarse, 3, mode="reflect", grid_mode=True)),
+    }
+    for name, peer in peers.items():
+        seconds = time_function(partial(upscale_dem, coarse, 3, name, "generic", threads=1), 3)
+        yield [f"`{name}`", f"{seconds:.2f}", f"{time_function(peer[1], 2):.2f} ({peer[0]})" if peer else ""]
 
 
 def measure_evaluate(directory: Path, path: Path, cell_count: int) -> list[str]:
@@ -73,17 +110,17 @@ def main() -> None:
     arguments = parser.parse_args()
     entries = sorted(read_manifest(arguments.terrain_directory), key=lambda entry: -entry["valid"])
     paths = {arguments.terrain_directory / entry["file"]: entry["valid"] for entry in entries[: arguments.raster_count]}
+    elevation = read_elevation(arguments.terrain_directory / entries[0]["file"])
     with tempfile.TemporaryDirectory() as directory:
         print_markdown_table(
             ["Files", "`compare`, s (CPU s)", "Two `gdaldem slope` runs, s (CPU s)", "Ratio", "Peak MB"],
-            measure_compare(
-                Path(directory), read_elevation(arguments.terrain_directory / entries[0]["file"]), arguments.side
-            ),
+            measure_compare(Path(directory), elevation, arguments.side),
         )
         print_markdown_table(
             ["Raster", "Million cells", "`evaluate --report`, s (CPU s)", "Peak MB", "Report MB"],
             (measure_evaluate(Path(directory), path, cell_count) for path, cell_count in paths.items()),
         )
+    print_markdown_table(["Baseline", "Seconds per million input cells", "Peer"], measure_baselines(elevation))
 
 
 if __name__ == "__main__":

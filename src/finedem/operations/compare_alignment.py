@@ -1,5 +1,6 @@
 """Brings a reference onto a result's grid and into its unit, and co-registers the two."""
 
+import cmath
 import math
 from dataclasses import replace
 
@@ -7,41 +8,18 @@ import numpy as np
 
 from finedem.core.coregistration import Coregistration, ShiftedRaster, estimate_coregistration
 from finedem.core.errors import InvalidInputError
-from finedem.core.grid import Grid, parse_crs
+from finedem.core.grid import parse_crs
 from finedem.core.grid_mapping import GridMapping
 from finedem.core.orientation import orient_north_up
 from finedem.core.raster import Raster, RasterInfo
 from finedem.core.sampling import sample_windows
 from finedem.core.window import Window
 from finedem.evaluation.results import Correction
-from finedem.io.warp import WarpedRaster
-from finedem.operations.target_grid import find_fine_window
+from finedem.operations.compare_views import CubicWarp, RasterView, resample_onto
 
 SAMPLE_SIZE = 256
 SAMPLE_COUNT = 12
 UNIT_SYMBOLS = {1.0: "m", 0.3048: "ft", 1200 / 3937: "US ft"}
-
-
-class RasterView(Raster):
-    """A window of a raster, multiplied by `factor`. Where `mask_raster`, of the window's shape, is void, so is it."""
-
-    def __init__(
-        self, raster: Raster, area: Window | None = None, factor: float = 1.0, mask_raster: Raster | None = None
-    ) -> None:
-        self.raster, self.area, self.factor, self.mask_raster = raster, area or raster.window, factor, mask_raster
-        self.shape, self.dtype = self.area.shape, raster.dtype
-        grid = raster.info.grid and raster.info.grid.crop(self.area)
-        self.info = replace(raster.info, grid=grid, metres_per_unit=raster.info.metres_per_unit / factor)
-
-    def read_interior(self, window: Window) -> np.ndarray:
-        elevation = self.raster.read_window(
-            Window(window.row + self.area.row, window.column + self.area.column, *window.shape)
-        )
-        if self.factor != 1:
-            elevation *= self.factor
-        if self.mask_raster is not None:
-            elevation[np.isnan(self.mask_raster.read_window(window))] = np.nan
-        return elevation
 
 
 def get_unit_symbol(info: RasterInfo) -> str:
@@ -63,15 +41,6 @@ def compute_row_cell_sizes(info: RasterInfo, window: Window) -> tuple[np.ndarray
 def compute_window_cell_size(info: RasterInfo, window: Window) -> tuple[float, float] | None:
     sizes = compute_row_cell_sizes(info, Window(window.row + window.height // 2, window.column, 1, window.width))
     return sizes and (float(sizes[0][0]), float(sizes[1][0]))
-
-
-def resample_onto(raster: Raster, grid: Grid, resampling: str = "cubic") -> Raster:
-    """Return `raster` on `grid`. Cells that coincide are not resampled."""
-    assert raster.info.grid is not None
-    window = find_fine_window(raster.info.grid, grid, 1)
-    if window is not None and not window.intersect(raster.window).is_empty:
-        return RasterView(raster, window)
-    return WarpedRaster(raster, grid, resampling, tolerance=0.005)
 
 
 def find_overlap(result: RasterInfo, reference: RasterInfo) -> Window:
@@ -100,7 +69,7 @@ def align_rasters(result: Raster, reference: Raster) -> tuple[Raster, Raster, li
         result = RasterView(result, find_overlap(result.info, reference.info))
         assert result.info.grid is not None
         reference = resample_onto(reference, result.info.grid)
-        if isinstance(reference, WarpedRaster):
+        if isinstance(reference, CubicWarp):
             notices.append(f"{reference.info.name} was warped onto the result's grid with GDAL's cubic kernel")
     elif result.shape != reference.shape:
         raise InvalidInputError(
@@ -148,6 +117,8 @@ def match_units(result: Raster, reference: Raster, notices: list[str]) -> tuple[
     notices.append(
         f"the reference was converted from {get_unit_symbol(reference.info)} to {get_unit_symbol(result.info)}"
     )
+    if isinstance(reference, CubicWarp):
+        return result, CubicWarp(reference.source, reference.grid, factor)
     return result, RasterView(reference, factor=factor)
 
 
@@ -168,16 +139,25 @@ def coregister_reference(result: Raster, reference: Raster, horizontal: bool = T
     """Return the reference moved onto the result. Without `horizontal`, only the mean difference is removed."""
     pairs = read_sample_pairs(result, reference)
     if horizontal:
-        fit = estimate_coregistration(pairs)
+        fit = remainder = estimate_coregistration(pairs)
+        if isinstance(reference, CubicWarp):  # Resampling twice would smooth it, and that biases the first estimate.
+            step = estimate_coregistration(
+                read_sample_pairs(result, reference.shift_cells(fit.row_shift, fit.column_shift))
+            )
+            fit = Coregistration(
+                fit.row_shift + step.row_shift, fit.column_shift + step.column_shift, step.vertical_offset
+            )
+            reference = reference.shift_cells(fit.row_shift, fit.column_shift)
+            remainder = Coregistration(0.0, 0.0, fit.vertical_offset)
     else:
         differences = np.concatenate([(dem - other).ravel() for dem, other in pairs])
-        fit = Coregistration(0.0, 0.0, float(np.nanmean(differences, dtype=np.float64)))
-    east_shift = north_shift = None
-    if cell_size := result.info.cell_size:
-        east_shift, north_shift = fit.column_shift * cell_size[1], -fit.row_shift * cell_size[0]
-    if cell_size and (grid := result.info.grid):  # The grid may be rotated.
-        angle = math.atan2(grid.transform.d, grid.transform.a)
-        shift = complex(east_shift or 0, north_shift or 0) * complex(math.cos(angle), math.sin(angle))
-        east_shift, north_shift = shift.real, shift.imag
-    correction = Correction(fit.vertical_offset, fit.row_shift, fit.column_shift, east_shift, north_shift)
-    return ShiftedRaster(reference, fit), correction
+        fit = remainder = Coregistration(0.0, 0.0, float(np.nanmean(differences, dtype=np.float64)))
+    return ShiftedRaster(reference, remainder), convert_to_ground(fit, result.info)
+
+
+def convert_to_ground(fit: Coregistration, info: RasterInfo) -> Correction:
+    if (cell_size := info.cell_size) is None:
+        return Correction(fit.vertical_offset, fit.row_shift, fit.column_shift, None, None)
+    rotation = math.atan2(info.grid.transform.d, info.grid.transform.a) if info.grid else 0.0
+    shift = complex(fit.column_shift * cell_size[1], -fit.row_shift * cell_size[0]) * cmath.rect(1, rotation)
+    return Correction(fit.vertical_offset, fit.row_shift, fit.column_shift, shift.real, shift.imag)

@@ -23,12 +23,12 @@ from finedem.evaluation.task import Task, TaskOptions
 from finedem.operations import evaluate_upscale
 from finedem.operations.compare import describe_window
 from finedem.operations.compare_alignment import (
-    RasterView,
     compute_row_cell_sizes,
     compute_window_cell_size,
     get_unit_symbol,
 )
 from finedem.operations.compare_outputs import ResultFiles
+from finedem.operations.compare_views import RasterView
 from finedem.operations.evaluate_options import EvaluateOptions
 from finedem.operations.evaluate_upscale import UpscaleTask
 from finedem.tiling import map_windows

@@ -21,7 +21,8 @@ from finedem.evaluation.task import Case, Task
 from finedem.methods.base import Method, Predictor
 from finedem.methods.baselines import BLURRED_CUBIC
 from finedem.methods.registry import load_method
-from finedem.operations.compare_alignment import RasterView, align_rasters, coregister_reference, find_overlap
+from finedem.operations.compare_alignment import align_rasters, coregister_reference, find_overlap
+from finedem.operations.compare_views import RasterView
 from finedem.operations.evaluate_options import DEFAULT_SCALE, EvaluateOptions
 from finedem.operations.upscale_plan import UpscaleOptions, choose_source, plan_upscaling, select_method
 from finedem.tiling import predict_window

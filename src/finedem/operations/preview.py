@@ -12,13 +12,16 @@ from finedem.evaluation.images import PANEL_WIDTH, save_panels
 from finedem.io.atomic import PathLike, write_atomically
 from finedem.operations.compare_alignment import compute_window_cell_size
 
-CANDIDATE_COUNT = 4
+CANDIDATE_COUNT = 8
+INPUT_CELL_COUNT = 85  # Across the picture: few enough to be seen one by one.
 
 
 def write_preview(input_raster: Raster, output_raster: Raster, path: PathLike, *, overwrite: bool) -> None:
-    """Draw a rugged window of the output, one pixel per cell, beside the input's own cells, as a PNG."""
+    """Draw a rugged window of the output beside the input's own cells, as a PNG."""
     source, output = orient_north_up(input_raster), orient_north_up(output_raster)
-    candidates = sample_windows(output, PANEL_WIDTH, CANDIDATE_COUNT) or [output.window.intersect(Window(0, 0, 1, 1))]
+    scale = (source.info.cell_size or output.shape)[0] / (output.info.cell_size or source.shape)[0]
+    size = round(min(max(INPUT_CELL_COUNT * scale, PANEL_WIDTH / 2), 2 * PANEL_WIDTH))
+    candidates = sample_windows(output, size, CANDIDATE_COUNT) or [output.window.intersect(Window(0, 0, 1, 1))]
     window = max(candidates, key=lambda window: np.nansum(abs(np.diff(output.read_window(window), 2))))
     elevation = output.read_window(window)
     if source.info.grid and output.info.grid:
