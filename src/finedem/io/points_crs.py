@@ -4,9 +4,11 @@ laspy's `parse_crs` reads only the EPSG code among the GeoTIFF keys. It ignores 
 user-defined projection for its geographic base. So the keys go to GDAL instead, inside a one-cell TIFF.
 """
 
+import math
 import re
 import struct
 import warnings
+from contextlib import suppress
 
 import laspy
 import pyproj
@@ -15,7 +17,8 @@ from rasterio.errors import NotGeoreferencedWarning
 
 WKT_RECORD, KEY_RECORD = 2112, 34735
 GEOTIFF_RECORD_TYPES = {KEY_RECORD: (3, 2), 34736: (12, 8), 34737: (2, 1)}  # The TIFF type and its size, by tag.
-VERTICAL_UNIT_KEY = 4099
+MODEL_TYPE_KEY, GEOGRAPHIC_KEY, PROJECTED_KEY, VERTICAL_UNIT_KEY = 1024, 2048, 3072, 4099
+GEOGRAPHIC_MODEL = 2
 UNITS = {9001: ("metre", 1.0), 9002: ("foot", 0.3048), 9003: ("US survey foot", 1200 / 3937)}
 # Also finds a vertical CRS nested in the projected one, which some writers produce and PROJ skips.
 VERTICAL_UNIT_PATTERN = re.compile(r'VERT_?(?:CS|CRS)\[.*?UNIT\["([^"]+)"', re.DOTALL)
@@ -43,6 +46,8 @@ def parse_geotiff_keys(records: dict[int, bytes]) -> tuple[str | None, int | Non
     keys = {entry[0]: entry for entry in entries if entry[0]}  # Some writers end the list with a null key.
     if not keys:
         return None, None
+    if GEOGRAPHIC_KEY in keys and PROJECTED_KEY not in keys:
+        keys.setdefault(MODEL_TYPE_KEY, (MODEL_TYPE_KEY, 0, 1, GEOGRAPHIC_MODEL))
     directory = b"".join(struct.pack("<4H", *entry) for entry in [(1, 1, 0, len(keys)), *sorted(keys.values())])
     with (
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
@@ -63,21 +68,43 @@ def find_unit_code(wkt: str) -> int | None:
     return 9001 if re.fullmatch("m|met(re|er)s?", name) else None
 
 
-def set_vertical_unit(crs: pyproj.CRS, unit_code: int) -> pyproj.CRS:
-    """Return `crs` with elevations in that unit. Files in feet often cite the metric code of their vertical datum."""
+def drop_false_code(crs: pyproj.CRS) -> pyproj.CRS:
+    """Remove an EPSG code whose unit the file overrides. A GeoTIFF would store the code alone, and lose the unit."""
+    definition = crs.to_json_dict()
+    identifier = definition.pop("id", {})
+    if crs.is_projected and identifier.get("authority") == "EPSG":
+        with suppress(pyproj.exceptions.CRSError):
+            if has_unit(pyproj.CRS.from_epsg(identifier["code"]), crs.axis_info[0].unit_conversion_factor):
+                return crs
+        return pyproj.CRS(definition | {"name": f"{crs.name} ({crs.axis_info[0].unit_name})"})
+    return crs
+
+
+def has_unit(crs: pyproj.CRS, factor: float) -> bool:
+    return math.isclose(crs.axis_info[0].unit_conversion_factor, factor, rel_tol=1e-8)
+
+
+def set_vertical_unit(vertical: pyproj.CRS, unit_code: int) -> pyproj.CRS:
+    """Return `vertical` in that unit. Files in feet often cite the metric code of their vertical datum."""
     name, factor = UNITS[unit_code]
-    if not crs.is_compound or abs(crs.axis_info[-1].unit_conversion_factor / factor - 1) < 1e-9:
-        return crs
-    horizontal, vertical = crs.sub_crs_list[0], crs.sub_crs_list[-1]
+    if has_unit(vertical, factor):
+        return vertical
     definition = (vertical.source_crs or vertical).to_json_dict()
     definition.pop("id", None)
-    definition["name"] += f" ({name})"
-    definition["coordinate_system"]["axis"][0]["unit"] = {
-        "type": "LinearUnit",
-        "name": name,
-        "conversion_factor": factor,
-    }
-    return pyproj.crs.CompoundCRS(f"{horizontal.name} + {definition['name']}", [horizontal, definition])
+    unit = {"type": "LinearUnit", "name": name, "conversion_factor": factor}
+    definition["coordinate_system"]["axis"][0]["unit"] = unit
+    result = pyproj.CRS(definition | {"name": f"{vertical.name} ({name})"})
+    return pyproj.CRS.from_epsg(code) if (code := result.to_epsg()) else result
+
+
+def correct_units(crs: pyproj.CRS, unit_code: int | None) -> pyproj.CRS:
+    if not crs.is_compound:
+        return drop_false_code(crs)
+    horizontal, vertical = drop_false_code(crs.sub_crs_list[0]), crs.sub_crs_list[-1]
+    if vertical.datum and vertical.datum.name == "unknown":  # The keys state only a unit.
+        return horizontal
+    vertical = set_vertical_unit(vertical, unit_code) if unit_code else vertical
+    return pyproj.crs.CompoundCRS(f"{horizontal.name} + {vertical.name}", [horizontal, vertical])
 
 
 def read_las_crs(header: laspy.LasHeader) -> tuple[str | None, str | None, list[str]]:
@@ -100,8 +127,6 @@ def read_las_crs(header: laspy.LasHeader) -> tuple[str | None, str | None, list[
         return None, unit, ["its CRS record is not valid WKT, and is ignored"]
     if crs.is_engineering and "unnamed" in crs.name.lower():  # GDAL's result for keys that state only a unit.
         return None, unit, []
-    if unit_code:
-        crs = set_vertical_unit(crs, unit_code)
-    elif len(crs.axis_info) > 2:
+    if unit is None and len(crs.axis_info) > 2:
         unit = crs.axis_info[-1].unit_name
-    return crs.to_wkt(), unit, []
+    return correct_units(crs, unit_code).to_wkt(), unit, []

@@ -11,7 +11,7 @@ MISSING_VALUES = frozenset(("", "nan", "na", "null", "inf", "-inf"))
 
 
 def compile_number_pattern(decimal: str, group: str) -> re.Pattern[str]:
-    integer = rf"\d+|[1-9]\d{{0,2}}(?:[{group}{GROUP_SEPARATORS}]\d{{3}})+"
+    integer = rf"\d+|[1-9]\d{{0,2}}([{group}{GROUP_SEPARATORS}])\d{{3}}(?:\1\d{{3}})*"
     return re.compile(rf"[-+−]?(?:(?:{integer})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 

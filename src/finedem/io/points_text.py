@@ -27,7 +27,13 @@ DELIMITERS = ";\t|, "  # By preference: a comma beside a semicolon is a decimal 
 DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
 OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": zstd.open}
 READ_ERRORS = (OSError, EOFError, csv.Error, lzma.LZMAError, zlib.error, zstd.ZstdError)
-COMMENT_PREFIXES = ("#", "//", "%", ">", "\x1a")  # With GMT's segment header, and DOS's end-of-file mark.
+# The first field of a row that holds no point. #12 is a point's name, and #N/A or #DIV/0! a spreadsheet's error.
+COMMENT_PATTERN = re.compile(
+    r"\s*(?:#(?!\w*\d\s*$|N/A|[A-Z/0]+[!?])|//|%|```"
+    r"|>|\x1a"  # GMT's segment header, and DOS's end-of-file mark.
+    r"|(?i:(?:grand |sub)?totals?|sum|average|mean):?\s*$)"
+)
+SPACED_DECIMAL_PATTERN = re.compile(r"(?<!\S)(-?\d+),(\d+)(?!\S)")  # Its comma is part of a number.
 HEAD_LINE_COUNT = 1000
 SNIFFED_LINE_COUNT = 15
 MAX_LINE_LENGTH = 2**17
@@ -62,14 +68,15 @@ def sniff_delimiter(lines: list[str]) -> str:
     # Line by line, because the sniffer expects equal field counts, which aligned or annotated rows lack.
     sniffer = csv.Sniffer()
     sniffer.preferred = list(DELIMITERS)
-    lines = [line.strip()[:500] for line in lines if re.search(rf"\d.*[{DELIMITERS}].*\d", line[:500])]
+    lines = [SPACED_DECIMAL_PATTERN.sub(r"\1.\2", line.strip()[:500]) for line in lines]
+    lines = [line for line in lines if re.search(rf"\d\D*[{DELIMITERS}]\D*\d", line) and "\0" not in line]
     if not lines:
-        raise InvalidInputError("no row holds three numbers: save the points as UTF-8 CSV, LAS or LAZ")
+        raise InvalidInputError("found no rows of numbers: it is empty, or not LAS, LAZ or a text table in UTF-8")
     return mode(sniffer.sniff(line, DELIMITERS).delimiter for line in lines[-SNIFFED_LINE_COUNT:])
 
 
 def is_comment(fields: list[str]) -> bool:
-    return fields[0].lstrip().startswith(COMMENT_PREFIXES) and not re.match(r"\s*#\w*\d\s*$", fields[0])
+    return COMMENT_PATTERN.match(fields[0]) is not None
 
 
 def count_numbers(fields: Iterable[str]) -> int:
@@ -84,7 +91,7 @@ class TextPointSource(PointSource):
         with self.open_lines() as lines:
             head = list(islice(lines, HEAD_LINE_COUNT))
             self.delimiter = DELIMITER_NAMES.get(options.delimiter or "", options.delimiter) or sniff_delimiter(head)
-            self.read_layout([row for row in self.split_rows(head) if any(map(str.strip, row[1]))])
+            self.read_layout([row for row in self.split_rows(head) if any(map(str.strip, row[1]))] or [(1, [""])])
         self.has_classes, self.unit = len(self.columns.indices) > 3, self.columns.unit
         self.is_longitude_latitude = self.columns.is_longitude_latitude
         self.is_depth = options.z_positive == "down" if options.z_positive else self.columns.is_depth
@@ -139,8 +146,8 @@ class TextPointSource(PointSource):
         start = next((i for i, (_, row) in enumerate(rows) if not is_comment(row) and count_numbers(row) >= 3), None)
         if start is None:
             raise InvalidInputError(
-                f"no row holds three numbers separated by {self.delimiter!r}: a point needs x, y and z; "
-                "check --delimiter, or save the points as UTF-8 CSV"
+                f"no row holds three numbers: line {rows[-1][0]} has the fields {rows[-1][1]!s:.120}; a point needs "
+                "x, y and z as plain numbers; check --delimiter"
             )
         sample = [fields for _, fields in rows[start:] if not is_comment(fields)]
         self.field_count = mode(map(len, sample))
@@ -187,7 +194,11 @@ class TextPointSource(PointSource):
         remedy = "say what the columns hold, as in --columns x,y,z or --columns id,y,x,z"
         last = preamble[-1][1] if preamble else []
         names = self.clean_header(last) if last and not count_numbers(last) else []
-        if len(names) == self.field_count and (self.delimiter != " " or not is_comment(last)):
+        if (
+            len(names) == self.field_count
+            and sum(map(bool, names)) >= 3
+            and (self.delimiter != " " or not is_comment(last))
+        ):
             raise InvalidInputError(f"the header ({', '.join(names):.200}) does not name x, y and z: {remedy}")
         # XYZ with intensity, colour or text after it is a convention. A point number before it leaves the order open.
         rows = [[field.strip() for field in fields] for fields in sample if len(fields) == self.field_count]

@@ -18,6 +18,7 @@ BLEND_RADIUS = 12  # Neighbouring tiles are blended over twice this many cells.
 FIXED_RING_COUNT = 2  # The outer cells of a tile keep the coarser level's elevation and slope.
 NETWORK_TILE_SIZE = 512
 MAX_GAP_RADIUS = 9.0  # In cells. Sparser points are gridded on a coarser level, and that surface is refined.
+CENTER_RADIUS = 0.1  # In cells. The network's residual fades out as a point comes this near to its cell's centre.
 MAX_PLANE_POINT_COUNT = 2**20
 
 
@@ -104,8 +105,12 @@ class SplineGridder:
             if not valid_mask[padded.slices].any():
                 return surface[tile.slices]
             elevation = surface[padded.slices] + self.evaluate_trend(*np.ogrid[padded.slices], level)
-            residual = filler.predict_residual(elevation, valid_mask[padded.slices])
-            return surface[tile.slices] + residual[tile.relative_to(padded).slices]
+            residual = filler.predict_residual(elevation, valid_mask[padded.slices])[tile.relative_to(padded).slices]
+            # A point at a cell's centre is that cell's elevation.
+            positions = np.array(points.select(tile)[:2])
+            cells = np.floor(positions + 0.5).astype(np.intp)
+            residual[*cells] *= np.minimum(np.hypot(*(positions - cells)) / CENTER_RADIUS, 1)
+            return surface[tile.slices] + residual
 
         result = np.empty_like(surface)
         tiles = generate_windows(points.shape, NETWORK_TILE_SIZE)
