@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
+import finedem
 from finedem.core.raster import ArrayRaster
+from finedem.core.sentinels import mask_sentinels
 from finedem.core.window import Window
 from finedem.io.reader import open_raster
-from finedem.io.sentinels import mask_sentinels
 from finedem.tiling import generate_windows
 from tests.io.helpers import read_by_tiles, read_raster
 from tests.support import generate_terrain, write_dem
@@ -106,3 +107,14 @@ def test_voids_do_not_depend_on_the_window(seed, tile_size, density):
         tile = raster.read_window(window)
         mask_sentinels(tile, window, raster.read_window)
         assert_array_equal(tile, whole[window.slices])
+
+
+@pytest.mark.parametrize("chunks", [None, 16])
+def test_arrays_get_the_same_detection(caplog, chunks):
+    stored = generate_terrain((40, 40)).astype(np.int16)
+    stored[10:14, 20:23] = -32768
+    expected = finedem.upscale_dem(np.ma.masked_equal(stored, -32768), 2).filled(np.nan)
+    dem = stored if chunks is None else pytest.importorskip("xarray").DataArray(stored, dims=("y", "x")).chunk(chunks)
+    assert_allclose(finedem.upscale_dem(dem, 2), expected, atol=0.002)
+    assert "undeclared nodata (-32768)" in caplog.text
+    assert np.min(finedem.fill_voids(dem, "spline")) > 0

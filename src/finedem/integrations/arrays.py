@@ -10,6 +10,7 @@ import numpy as np
 
 from finedem.core.errors import InvalidInputError
 from finedem.core.raster import ArrayRaster, Raster, RasterInfo
+from finedem.core.sentinels import SentinelMaskedRaster
 from finedem.methods.registry import DEFAULT_METHOD
 from finedem.operations.upscale_array import upscale_in_memory
 from finedem.operations.upscale_plan import UpscaleKeywords, UpscaleOptions, UpscalePlan
@@ -85,7 +86,7 @@ def upscale_dem(
     if is_data_array(dem):
         results, plan = upscale_data_array(dem, scale, options, parse_cell_size(cell_size), water_mask)
     else:
-        raster = ArrayRaster(dem, RasterInfo(array_cell_size=parse_cell_size(cell_size)))
+        raster = SentinelMaskedRaster(ArrayRaster(dem, RasterInfo(array_cell_size=parse_cell_size(cell_size))))
         bands, plan = upscale_in_memory(raster, scale, options, wrap_water_mask(water_mask, raster.shape))
         results = [match_masking(band, dem) for band in bands.values()]
     if plan.source:
@@ -123,5 +124,5 @@ def fill_voids(
         companions = map(labelled.select_band, (mask, secondary_dem))
         elevation, filled = fill_in_memory(labelled.load_raster(), options, *companions)
         return labelled.label_result(elevation, tags=dict(filled.info.tags))
-    raster = ArrayRaster(dem, RasterInfo(array_cell_size=parse_cell_size(cell_size)))
+    raster = SentinelMaskedRaster(ArrayRaster(dem, RasterInfo(array_cell_size=parse_cell_size(cell_size))))
     return match_masking(fill_in_memory(raster, options, mask, secondary_dem)[0], dem)

@@ -1,5 +1,6 @@
 """Lazy upscaling of Dask arrays: the same tile function, on blocks with a halo."""
 
+import logging
 from typing import Any
 
 import dask.array
@@ -8,6 +9,7 @@ import numpy as np
 from finedem.core.limits import check_output_shape, check_scale
 from finedem.core.orientation import find_flips
 from finedem.core.raster import ArrayRaster, Raster, RasterInfo
+from finedem.core.sentinels import SentinelMaskedRaster
 from finedem.core.window import Window
 from finedem.methods.base import Predictor
 from finedem.operations.upscale_array import plan_north_up
@@ -50,7 +52,8 @@ def predict_block(
     window = Window.from_limits(row, column, row_stop, column_stop)
     origin = window.coarsen(predictor.scale).expand(predictor.halo).intersect(Window(0, 0, *shape))
     mask = None if water_mask is None else BlockRaster(water_mask, origin, shape)
-    bands = predict_window(BlockRaster(elevation, origin, shape), predictor, window, mask)
+    raster = SentinelMaskedRaster(BlockRaster(elevation, origin, shape), logging.INFO)  # It would warn for each block.
+    bands = predict_window(raster, predictor, window, mask)
     return np.stack([bands[name] for name in predictor.band_names])
 
 
@@ -62,7 +65,7 @@ def upscale_lazily(
     check_output_shape((array.shape[0] * int(scale), array.shape[1] * int(scale)))
     water_mask = None if water_mask is None else dask.array.asarray(water_mask).astype(np.float32)
     mask_raster = None if water_mask is None else ChunkedRaster(water_mask, info)
-    plan = plan_north_up(ChunkedRaster(array, info), scale, options, mask_raster)
+    plan = plan_north_up(SentinelMaskedRaster(ChunkedRaster(array, info)), scale, options, mask_raster)
     predictor, flips = plan.predictor, find_flips(info.grid)
     flip = np.s_[:: -1 if flips.rows else 1, :: -1 if flips.columns else 1]
     preferred_size = (options.tile_size or min(predictor.tile_size * scale, MAX_FINE_TILE_SIZE)) // scale

@@ -9,6 +9,7 @@ from affine import Affine
 from finedem.core.errors import InvalidInputError, require_extra
 from finedem.core.grid import Grid
 from finedem.core.raster import DEFAULT_NODATA, ArrayRaster, RasterInfo
+from finedem.core.sentinels import SentinelMaskedRaster
 from finedem.io.units import get_metres_per_unit
 
 ROW_DIMENSION_NAMES = ("y", "lat", "latitude", "northing")
@@ -96,8 +97,8 @@ class LabelledDem:
         other_dimensions = {name: 0 for name in value.dims if name not in self.dimensions}
         return value.isel(other_dimensions).transpose(*self.dimensions).data
 
-    def load_raster(self) -> ArrayRaster:
-        return ArrayRaster(np.asarray(self.array), self.info)
+    def load_raster(self) -> SentinelMaskedRaster:
+        return SentinelMaskedRaster(ArrayRaster(np.asarray(self.array), self.info))
 
     def label_result(self, array: Any, scale: int = 1, tags: dict[str, str] | None = None) -> xarray.DataArray:
         """Return `array`, which is `scale` times finer, with the input's dimensions, CRS and attributes."""

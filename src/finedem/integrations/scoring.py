@@ -8,6 +8,7 @@ from typing import Any
 
 from finedem.core.progress import ProgressCallback, ignore_progress
 from finedem.core.raster import ArrayRaster, Raster, RasterInfo
+from finedem.core.sentinels import SentinelMaskedRaster
 from finedem.evaluation.results import Comparison, Evaluation
 from finedem.integrations.arrays import CellSize, is_data_array, parse_cell_size
 from finedem.io.atomic import PathLike
@@ -35,7 +36,7 @@ def open_dem(dem: Any, name: str, cell_size: CellSize, read_options: Mapping[str
 
             raster = LabelledDem(dem, size).load_raster()
         else:
-            raster = ArrayRaster(dem, RasterInfo())
+            raster = SentinelMaskedRaster(ArrayRaster(dem, RasterInfo()))
         name = raster.info.name if is_path(dem) else name
         raster.info = replace(raster.info, name=name, array_cell_size=size or raster.info.array_cell_size)
         yield raster

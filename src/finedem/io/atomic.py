@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from finedem.core.errors import FinedemError, InvalidInputError, OutputExistsError, OutputWriteError
+from finedem.io.related_files import InputFiles
 
 type PathLike = str | os.PathLike[str]
 
@@ -41,7 +42,7 @@ def check_output(path: PathLike, *, overwrite: bool, input_paths: Iterable[PathL
             return
         if not target.is_file():
             raise InvalidInputError(f"the output {name} is not a regular file")
-        if is_input(target, input_paths):
+        if InputFiles(input_paths).includes_file(target):
             raise InvalidInputError(f"the output {name} is also an input: choose another output path")
         if not overwrite:
             raise OutputExistsError(f"{name} exists: pass --overwrite to replace it")
@@ -52,7 +53,7 @@ def check_output(path: PathLike, *, overwrite: bool, input_paths: Iterable[PathL
 @contextmanager
 def write_atomically(path: PathLike, *, overwrite: bool, input_paths: Iterable[PathLike] = ()) -> Iterator[Path]:
     """Yield a temporary path with the name of `path`. On success, it and every file beside it replace the output."""
-    input_paths = tuple(input_paths)
+    input_paths = InputFiles(input_paths)
     check_output(path, overwrite=overwrite, input_paths=input_paths)
     target = Path(path).resolve()
     with lock_staging_directory(target) as directory:
@@ -155,7 +156,7 @@ def check_sidecars(directory: Path, target: Path, overwrite: bool, input_paths: 
     return sidecar_paths
 
 
-def publish_files(directory: Path, target: Path, overwrite: bool, input_paths: tuple[PathLike, ...]) -> None:
+def publish_files(directory: Path, target: Path, overwrite: bool, input_paths: InputFiles) -> None:
     """Move the files of `directory` beside `target`. The main file moves last, so it appears complete."""
     main_path = directory / target.name
     check_output(target, overwrite=overwrite, input_paths=input_paths)
@@ -170,14 +171,5 @@ def publish_files(directory: Path, target: Path, overwrite: bool, input_paths: t
 
 def remove_files(paths: Iterable[Path], input_paths: Iterable[PathLike]) -> None:
     for path in paths:
-        if path.is_file() and not is_input(path, input_paths):
+        if path.is_file() and not InputFiles(input_paths).includes_file(path):
             path.unlink()
-
-
-def is_input(path: Path, input_paths: Iterable[PathLike]) -> bool:
-    status = path.stat()
-    for other in input_paths:
-        with suppress(OSError):  # A URL, for example.
-            if os.path.samestat(status, os.stat(other)):  # noqa: PTH116
-                return True
-    return False

@@ -13,13 +13,13 @@ from finedem.core.errors import InvalidInputError
 from finedem.core.grid import Grid
 from finedem.core.limits import check_raster_shape
 from finedem.core.raster import Raster
+from finedem.core.sentinels import describe_sentinels, mask_sentinels
 from finedem.core.window import Window
 from finedem.io.atomic import PathLike
 from finedem.io.band import ENCODINGS, ReadOptions, StoredBand
 from finedem.io.formats import open_band
 from finedem.io.metadata import complete_info
 from finedem.io.paths import find_raster_paths, is_gdal_name
-from finedem.io.sentinels import mask_sentinels
 
 __all__ = ["FileRaster", "find_raster_paths", "open_raster", "read_grid"]
 
@@ -82,13 +82,7 @@ class FileRaster(Raster):
     def report_undeclared_nodata(self, values: set[float]) -> None:
         with self.lock:
             self.undeclared_nodata |= values
-            listing = ", ".join(
-                f"{value:.{10 if value.is_integer() else 7}g}" for value in sorted(self.undeclared_nodata)[:5]
-            )
-            notice = (
-                f"{self.info.name} has undeclared nodata ({listing}): reading those cells as voids "
-                "(--src-nodata nan keeps them)"
-            )
+            notice = f"{describe_sentinels(self.info.name, self.undeclared_nodata)} (--src-nodata nan keeps them)"
             self.info = replace(self.info, notices=(*self.opening_notices, notice))
 
     def close(self) -> None:

@@ -31,7 +31,7 @@ from finedem.io.conversion import convert_raster
 from finedem.io.gdal_runtime import GDAL_ERRORS, GdalWriteError, describe_error
 from finedem.io.geotiff import RasterWriter, create_geotiff
 from finedem.io.output_options import BLOCK_SIZE, OutputOptions, get_creation_options, resolve_driver, resolve_nodata
-from finedem.io.related_files import expand_input_paths, list_replacing_sidecars
+from finedem.io.related_files import InputFiles, list_replacing_sidecars
 from finedem.io.trial import run_trial
 from finedem.io.verification import verify_output
 
@@ -55,7 +55,6 @@ def check_raster_output(
 ) -> None:
     """Raise if the path, driver, options or size are unusable. Call it before long work that precedes writing."""
     check_output_shape(shape)
-    input_paths = expand_input_paths(input_paths, path)
     check_output(path, overwrite=options.overwrite, input_paths=input_paths)
     resolve_nodata(options.nodata, "float64")
     options = replace(options, driver=resolve_driver(path, options.driver), nodata=DEFAULT_NODATA)
@@ -83,7 +82,7 @@ def create_raster(
 ) -> Iterator[RasterWriter]:
     """Yield a writer. The file appears at `path` only if the block ends without an exception."""
     check_output_shape(shape)
-    dtype, input_paths = np.dtype(dtype).name, expand_input_paths(input_paths, path)
+    dtype, input_paths = np.dtype(dtype).name, InputFiles(input_paths)
     options = replace(
         options, driver=resolve_driver(path, options.driver), nodata=resolve_nodata(options.nodata, dtype)
     )

@@ -13,6 +13,7 @@ from finedem.core.raster import Raster
 from finedem.core.window import Window
 from finedem.io.atomic import PathLike
 from finedem.io.mosaic import open_mosaic
+from finedem.io.related_files import InputFiles
 from finedem.io.writer import OutputOptions
 from finedem.methods.base import Bands
 from finedem.operations.companions import open_mask, open_secondary
@@ -105,7 +106,7 @@ def fill_file(
         secondary = None if secondary_dem is None else flip_raster(open_secondary(secondary_dem, stored, stack), flips)
         filled = plan_filling(flip_raster(stored, flips), options, mask_raster, secondary, list_footprints(stored))
 
-        protected_paths = [*(path for path, _ in stored.members), *other_input_paths]
+        protected_paths = InputFiles([*(path for path, _ in stored.members), *other_input_paths])
         dtypes = {"elevation": filled.dtype.name, "filled_mask": "uint8"}
         notices = [*stored.info.notices, *filled.notices]
         for index, destination in enumerate(destinations):

@@ -9,6 +9,7 @@ from finedem.core.block_raster import BLOCK_SIZE
 from finedem.core.errors import InvalidInputError
 from finedem.core.orientation import find_flips, flip_raster
 from finedem.core.raster import ArrayRaster, Raster, RasterInfo
+from finedem.core.sentinels import SentinelMaskedRaster
 from finedem.core.window import Window
 from finedem.operations.fill_plan import FilledRaster, FillOptions, plan_filling
 from finedem.tiling import generate_windows, map_windows
@@ -20,7 +21,8 @@ def wrap_companion(name: str, array: np.ndarray | None, shape: tuple[int, int]) 
     array = np.asanyarray(array)
     if array.shape != shape:
         raise InvalidInputError(f"{name} must have the shape of dem, {shape}, not {array.shape}")
-    return ArrayRaster(array.view(np.uint8) if array.dtype == bool else array)
+    raster = ArrayRaster(array.view(np.uint8) if array.dtype == bool else array, RasterInfo(name))
+    return raster if name == "mask" else SentinelMaskedRaster(raster)
 
 
 def fill_in_memory(
@@ -58,4 +60,4 @@ def fill_array(
     the shape of `dem`. The result is float32, or float64 where float32 cannot hold the input's values.
     """
     options = FillOptions(method, fill_exterior, ensemble, threads)
-    return fill_in_memory(ArrayRaster(dem, info), options, mask, secondary_dem)[0]
+    return fill_in_memory(SentinelMaskedRaster(ArrayRaster(dem, info)), options, mask, secondary_dem)[0]

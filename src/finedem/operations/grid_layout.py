@@ -12,8 +12,8 @@ from finedem.core.limits import check_memory, check_output_shape
 from finedem.core.point_source import PointSource
 from finedem.core.point_spline import MIN_GRID_SIZE
 from finedem.core.point_stream import PointStream
+from finedem.core.sentinels import SENTINEL_VALUES
 from finedem.core.window import Window
-from finedem.io.sentinels import SENTINEL_VALUES
 from finedem.operations.grid_survey import Survey, is_geographic, project_stream, resolve_crs, wrap_longitudes
 from finedem.operations.target_grid import (
     METRES_SUFFIX,

@@ -12,7 +12,7 @@ from finedem.core.grid_mapping import create_transformer
 from finedem.core.point_source import PointChunk, PointSource
 from finedem.core.point_stream import PointStream
 from finedem.core.progress import ProgressCallback, ignore_progress
-from finedem.io.sentinels import MAX_STORED_MAGNITUDE, MIN_TERRAIN_TOLERANCE, SENTINEL_VALUES
+from finedem.core.sentinels import MAX_STORED_MAGNITUDE, MIN_TERRAIN_TOLERANCE, SENTINEL_VALUES
 from finedem.operations.target_grid import normalize_crs
 
 GROUND_CLASS = 2

@@ -14,8 +14,9 @@ from finedem.core.errors import FinedemError, InvalidInputError
 from finedem.core.progress import ProgressCallback, ignore_progress
 from finedem.core.raster import RasterInfo
 from finedem.core.window import Window
-from finedem.io.atomic import PathLike, translate_os_errors
+from finedem.io.atomic import PathLike, check_output, translate_os_errors
 from finedem.io.reader import open_raster
+from finedem.io.related_files import InputFiles
 from finedem.io.writer import OutputOptions, check_raster_output, create_raster
 from finedem.methods.base import Bands
 from finedem.tiling import generate_windows, map_windows
@@ -73,7 +74,7 @@ def list_destinations(
 
     In a directory, a file that the same inputs and `settings` produced is finished, unless `options.overwrite` is set.
     """
-    input_paths = [*(path for path, _ in members), *other_input_paths]
+    input_paths = InputFiles([*(path for path, _ in members), *other_input_paths])
     if len({Path(path).resolve() for path in output_paths.values()}) < len(output_paths):
         raise InvalidInputError(f"each output needs its own path: {', '.join(map(os.fspath, output_paths.values()))}")
     if not is_directory_output(next(iter(output_paths.values()))):
@@ -94,7 +95,9 @@ def list_destinations(
         paths = {band: Path(directory, name) for band, directory in output_paths.items()}
         stale_paths = [path for path in paths.values() if options.overwrite or read_job_id(path) != job_id]
         for path in stale_paths:
-            check_raster_output(path, options, input_paths)
+            check_output(path, overwrite=options.overwrite, input_paths=input_paths)
+        if stale_paths and not destinations:  # One trial of the format serves all files.
+            check_raster_output(stale_paths[0], options, input_paths)
         missing_paths = {band: path for band, path in paths.items() if path in stale_paths}
         destinations.append(Destination(missing_paths or paths, window, {JOB_TAG: job_id}, not missing_paths))
     return destinations

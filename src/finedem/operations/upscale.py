@@ -15,6 +15,7 @@ from finedem.core.raster import Raster
 from finedem.io.atomic import PathLike, check_output
 from finedem.io.mosaic import open_mosaic
 from finedem.io.reader import open_raster, read_grid
+from finedem.io.related_files import InputFiles
 from finedem.io.writer import OutputOptions, check_raster_output
 from finedem.methods.base import Method
 from finedem.methods.registry import DEFAULT_METHOD
@@ -156,7 +157,7 @@ def upscale_file(
 
     with ExitStack() as stack:
         stored = stack.enter_context(open_mosaic(input_path, **read_options))
-        protected_paths = [*(path for path, _ in stored.members), *other_input_paths]
+        protected_paths = InputFiles([*(path for path, _ in stored.members), *other_input_paths])
         target = resolve_file_target(orient_north_up(stored), target_options, selected_method)
         if options.preserve_drainage and target.fine_window is None:
             raise InvalidInputError("--preserve-drainage needs an integer --scale: resampling would create pits again")

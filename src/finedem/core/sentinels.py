@@ -1,14 +1,17 @@
-"""Finds nodata values that a file uses without declaring them.
+"""Finds nodata values that a raster uses without declaring them.
 
 A conventional nodata value can also be an elevation: -9999 m in a trench, 9999 ft on a mountain. A cell with such a
 value is terrain if the nearest cells with other values come close to it, or lie both above and below it. The rule
 reads a fixed neighbourhood, so its result depends neither on the window nor on the order of reads.
 """
 
+import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from finedem.core.raster import Raster
 from finedem.core.window import Window
 
 FRACTIONAL_VALUES = (-999.9, -999.99, -999.999, -9999.9, -9999.99, -9999.999)  # Also after rounding to float32.
@@ -22,6 +25,29 @@ MAX_STORED_MAGNITUDE = 2.0**32  # Above it every value is nodata, such as -3.4e3
 SEARCH_RADIUS = 64
 MIN_TERRAIN_TOLERANCE = 900.0
 RELATIVE_TERRAIN_TOLERANCE = 0.1
+
+
+class SentinelMaskedRaster(Raster):
+    """A user's array, in which undeclared nodata is void. Each new value that a read finds is logged and noted."""
+
+    def __init__(self, raster: Raster, log_level: int = logging.WARNING) -> None:
+        self.raster, self.shape, self.dtype, self.info = raster, raster.shape, raster.dtype, raster.info
+        self.log_level = log_level
+        self.undeclared_nodata: set[float] = set()
+
+    def read_interior(self, window: Window) -> np.ndarray:
+        elevation = self.raster.read_interior(window)
+        if found := mask_sentinels(elevation, window, self.raster.read_window) - self.undeclared_nodata:
+            self.undeclared_nodata |= found
+            notice = describe_sentinels(self.info.name, self.undeclared_nodata)
+            self.info = replace(self.info, notices=(*self.raster.info.notices, notice))
+            logging.getLogger("finedem").log(self.log_level, "%s", notice)
+        return elevation
+
+
+def describe_sentinels(name: str, values: set[float]) -> str:
+    listing = ", ".join(f"{value:.{10 if value.is_integer() else 7}g}" for value in sorted(values)[:5])
+    return f"{name} has undeclared nodata ({listing}): reading those cells as voids"
 
 
 def mask_sentinels(stored: np.ndarray, window: Window, read_window: Callable[[Window], np.ndarray]) -> set[float]:
