@@ -98,7 +98,7 @@ def test_interrupt_leaves_nothing(points_path, tmp_path, monkeypatch):
     def raise_interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(TextPointSource, "parse_batch", raise_interrupt)
+    monkeypatch.setattr(TextPointSource, "parse_plain_lines", raise_interrupt)
     with pytest.raises(KeyboardInterrupt):
         finedem.grid_file(points_path, tmp_path / "dem.tif")
     assert list(tmp_path.iterdir()) == [points_path]

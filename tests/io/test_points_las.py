@@ -79,6 +79,13 @@ def test_unit_keys_override_metric_codes(tmp_path):
     assert np.multiply(position, US_FOOT) == pytest.approx(pyproj.Proj(26995)(-90, 33))
 
 
+def test_datum_without_a_code_in_feet_keeps_the_unit(tmp_path):
+    path = write_las(tmp_path / "a.las", records=[build_key_record({1024: 1, 3072: 32632, 4096: 3855, 4099: 9002})])
+    crs, unit = grid_and_describe(path)
+    assert (crs.to_epsg(), unit) == (32632, "foot")
+    assert "EGM2008" in open_points(path).notices[0]
+
+
 def test_user_defined_projection_is_not_taken_for_its_geographic_base(tmp_path):
     parameters = {key: (34736, 1, index) for index, key in enumerate((3080, 3081, 3082, 3083, 3092))}
     keys = {1024: 1, 2048: 4326, 3072: 32767, 3074: 32767, 3075: 1, 3076: 9001} | parameters

@@ -3,9 +3,11 @@ import gzip
 import lzma
 
 import numpy as np
+import pyproj
 import pytest
 
 from finedem import FinedemError
+from finedem.io import points_text
 from finedem.io.points import open_points
 from finedem.io.points_text import TableOptions
 
@@ -41,7 +43,7 @@ EQUIVALENT_TABLES = {
     "quoted decimal commas": "x,y,z\n" + format_rows('"{x}","{y}","{z}"', ","),
     "thousands": "x,y,z\n" + format_rows('"{x:,}","{y:,}","{z:,}"'),
     "European thousands": "x;y;z\n" + format_rows("{x:_};{y:_};{z:_}", ",").replace("_", "."),
-    "aligned": format_rows("{x:14} {y:14}\t{z:9}  "),
+    "aligned": format_rows("{x:14} {y:14} {z:9}  "),
     "padded commas": "x, y, z\n" + format_rows("{x}, {y} , {z}"),
     "pipes": format_rows("{x}|{y}|{z}"),
     "exponents": format_rows("{x:.10e} {y:.10e} {z:+.10e}"),
@@ -117,6 +119,29 @@ def test_decimal_option_settles_an_ambiguous_comma(read_table):
     content = "1,234;5,678;9,012\n" * 4
     assert read_table(content, decimal=",")[0].tolist() == [1.234, 5.678, 9.012]
     assert read_table(content, decimal=".")[0].tolist() == [1234, 5678, 9012]
+
+
+def test_mixed_tabs_and_spaces_need_the_delimiter_option(read_table):
+    content = format_rows("{x}  {y}\t{z}")
+    with pytest.raises(FinedemError, match="--delimiter space"):
+        read_table(content)
+    np.testing.assert_array_equal(read_table(content, delimiter="space"), POINTS)
+
+
+@pytest.mark.parametrize("name", ["multi-line description", "blank rows", "repeated header"])
+@pytest.mark.parametrize("batch_size", [1, 7])
+def test_batch_size_changes_neither_points_nor_line_numbers(read_table, monkeypatch, name, batch_size):
+    monkeypatch.setattr(points_text, "BATCH_SIZE", batch_size)
+    content = EQUIVALENT_TABLES[name]
+    np.testing.assert_array_equal(read_table(content), POINTS)
+    with pytest.raises(FinedemError, match=f"line {content.count('\n') + 1} has"):
+        read_table(content + "1,2,high\n")
+
+
+def test_prj_file_gives_the_crs(tmp_path):
+    (tmp_path / "points.xyz").write_text(CLEAN_ROWS)
+    (tmp_path / "points.prj").write_text(pyproj.CRS(32632).to_wkt("WKT1_ESRI"))
+    assert pyproj.CRS(open_points(tmp_path / "points.xyz").crs).to_epsg() == 32632
 
 
 def test_missing_elevations_are_nan(read_table):

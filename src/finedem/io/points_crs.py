@@ -84,27 +84,31 @@ def has_unit(crs: pyproj.CRS, factor: float) -> bool:
     return math.isclose(crs.axis_info[0].unit_conversion_factor, factor, rel_tol=1e-8)
 
 
-def set_vertical_unit(vertical: pyproj.CRS, unit_code: int) -> pyproj.CRS:
-    """Return `vertical` in that unit. Files in feet often cite the metric code of their vertical datum."""
-    name, factor = UNITS[unit_code]
-    if has_unit(vertical, factor):
+def find_vertical_crs(vertical: pyproj.CRS, factor: float) -> pyproj.CRS | None:
+    """Return a vertical CRS with the datum of `vertical` and a unit of `factor` metres, that a GeoTIFF can store.
+
+    Files in feet often cite the metric code of their datum. A vertical CRS without a code is read back in metres.
+    """
+    if has_unit(vertical, factor) and (factor == 1 or "id" in vertical.to_json_dict()):
         return vertical
-    definition = (vertical.source_crs or vertical).to_json_dict()
-    definition.pop("id", None)
-    unit = {"type": "LinearUnit", "name": name, "conversion_factor": factor}
-    definition["coordinate_system"]["axis"][0]["unit"] = unit
-    result = pyproj.CRS(definition | {"name": f"{vertical.name} ({name})"})
-    return pyproj.CRS.from_epsg(code) if (code := result.to_epsg()) else result
+    datum = (vertical.source_crs or vertical).datum
+    for code in pyproj.get_codes("EPSG", "VERTICAL_CRS"):
+        candidate = pyproj.CRS.from_epsg(code)
+        if candidate.datum == datum and has_unit(candidate, factor) and candidate.axis_info[0].direction == "up":
+            return candidate
+    return None
 
 
-def correct_units(crs: pyproj.CRS, unit_code: int | None) -> pyproj.CRS:
+def correct_units(crs: pyproj.CRS, unit_code: int | None) -> tuple[pyproj.CRS, list[str]]:
     if not crs.is_compound:
-        return drop_false_code(crs)
-    horizontal, vertical = drop_false_code(crs.sub_crs_list[0]), crs.sub_crs_list[-1]
-    if vertical.datum and vertical.datum.name == "unknown":  # The keys state only a unit.
-        return horizontal
-    vertical = set_vertical_unit(vertical, unit_code) if unit_code else vertical
-    return pyproj.crs.CompoundCRS(f"{horizontal.name} + {vertical.name}", [horizontal, vertical])
+        return drop_false_code(crs), []
+    horizontal, stated = drop_false_code(crs.sub_crs_list[0]), crs.sub_crs_list[-1]
+    if stated.datum and stated.datum.name == "unknown":  # The keys state only a unit.
+        return horizontal, []
+    vertical = find_vertical_crs(stated, UNITS[unit_code][1]) if unit_code else stated
+    if vertical is None:
+        return horizontal, [f"no EPSG code has {stated.name} in the file's unit, so the output states only the unit"]
+    return pyproj.crs.CompoundCRS(f"{horizontal.name} + {vertical.name}", [horizontal, vertical]), []
 
 
 def read_las_crs(header: laspy.LasHeader) -> tuple[str | None, str | None, list[str]]:
@@ -129,4 +133,5 @@ def read_las_crs(header: laspy.LasHeader) -> tuple[str | None, str | None, list[
         return None, unit, []
     if unit is None and len(crs.axis_info) > 2:
         unit = crs.axis_info[-1].unit_name
-    return correct_units(crs, unit_code).to_wkt(), unit, []
+    crs, notices = correct_units(crs, unit_code)
+    return crs.to_wkt(), unit, notices

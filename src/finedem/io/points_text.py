@@ -1,32 +1,29 @@
 """Reads survey points from a text table. The csv module sniffs the delimiter and splits the fields."""
 
-import bz2
 import csv
-import gzip
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from compression import zstd
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
-from operator import itemgetter
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
-from typing import IO
 
 import numpy as np
 
 from finedem.core.errors import FinedemError, InvalidInputError
 from finedem.core.point_source import PointChunk, PointSource
+from finedem.io.paths import Location
 from finedem.io.points_columns import Columns, match_header, match_names, match_roles
 from finedem.io.points_numbers import choose_decimal_mark, is_number, parse_number
+from finedem.io.text_band import decode_text, read_prj_file
 
 DELIMITERS = ";\t|, "  # By preference: a comma beside a semicolon is a decimal comma, and a space is padding.
 DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
-OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": zstd.open}
-READ_ERRORS = (OSError, EOFError, csv.Error, lzma.LZMAError, zlib.error, zstd.ZstdError)
+READ_ERRORS = (OSError, EOFError, csv.Error, lzma.LZMAError, zlib.error)
 # The first field of a row that holds no point. #12 is a point's name, and #N/A or #DIV/0! a spreadsheet's error.
 COMMENT_PATTERN = re.compile(
     r"\s*(?:#(?!\w*\d\s*$|N/A|[A-Z/0]+[!?])|//|%|```"
@@ -37,7 +34,7 @@ SPACED_DECIMAL_PATTERN = re.compile(r"(?<!\S)(-?\d+),(\d+)(?!\S)")  # Its comma 
 HEAD_LINE_COUNT = 1000
 SNIFFED_LINE_COUNT = 15
 MAX_LINE_LENGTH = 2**17
-BATCH_SIZE = 2**16
+BATCH_SIZE = 2**15
 
 type Row = tuple[int, list[str]]
 """A line number, counted from 1, and the fields of the record that ends there."""
@@ -93,7 +90,7 @@ class TextPointSource(PointSource):
             self.delimiter = DELIMITER_NAMES.get(options.delimiter or "", options.delimiter) or sniff_delimiter(head)
             self.read_layout([row for row in self.split_rows(head) if any(map(str.strip, row[1]))] or [(1, [""])])
         self.has_classes, self.unit = len(self.columns.indices) > 3, self.columns.unit
-        self.is_longitude_latitude = self.columns.is_longitude_latitude
+        self.is_longitude_latitude, self.crs = self.columns.is_longitude_latitude, read_prj_file(Location(path))
         self.is_depth = options.z_positive == "down" if options.z_positive else self.columns.is_depth
         if self.is_depth and not options.z_positive:
             self.notices += (f"{path}: depths are negated to give elevations; pass --z-positive up to keep their sign",)
@@ -101,27 +98,28 @@ class TextPointSource(PointSource):
     @contextmanager
     def open_lines(self) -> Iterator[Iterator[str]]:
         """Yield the lines, and put the file's name in any error that reading them raises."""
-        opener = OPENERS.get(self.path.suffix.lower(), open)
         try:
-            with opener(self.path, "rt", encoding="utf-8-sig", errors="replace") as file:
-                yield iter(lambda: file.readline(MAX_LINE_LENGTH), "")
+            with Location(self.path).open_stream() as stream, decode_text(stream) as file:
+                yield iter(partial(file.readline, MAX_LINE_LENGTH), "")
         except FinedemError as error:
             raise InvalidInputError(f"{self.path}: {error}") from error
         except READ_ERRORS as error:
             raise InvalidInputError(f"{self.path} is truncated, damaged or not a text table: {error}") from error
 
-    def split_rows(self, lines: Iterable[str]) -> Iterator[Row]:
+    def split_rows(self, lines: Iterable[str], skipped_count: int = 0) -> Iterator[Row]:
         if self.delimiter == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
-        line_number = 0
+        line_number = skipped_count
         for fields in reader:
             # An unclosed quote would silently turn the following points into one field.
-            if reader.line_num > line_number + 1 and re.search(r"\n(?:[^\n\d]*\d+){3}|\d{500}", "".join(fields)):
+            if skipped_count + reader.line_num > line_number + 1 and re.search(
+                r"\n(?:[^\n\d]*\d+){3}|\d{500}", "".join(fields)
+            ):
                 raise InvalidInputError(
                     f"line {line_number + 1} opens a quote that it does not close: remove the quote"
                 )
-            line_number = reader.line_num
+            line_number = skipped_count + reader.line_num
             yield line_number, fields
 
     def clean_header(self, fields: list[str]) -> list[str]:
@@ -147,7 +145,7 @@ class TextPointSource(PointSource):
         if start is None:
             raise InvalidInputError(
                 f"no row holds three numbers: line {rows[-1][0]} has the fields {rows[-1][1]!s:.120}; a point needs "
-                "x, y and z as plain numbers; check --delimiter"
+                "x, y and z as plain numbers; for mixed tabs and spaces, pass --delimiter space"
             )
         sample = [fields for _, fields in rows[start:] if not is_comment(fields)]
         self.field_count = mode(map(len, sample))
@@ -169,7 +167,11 @@ class TextPointSource(PointSource):
             while start and count_numbers(rows[start - 1][1]) == 2 and len(rows[start - 1][1]) == self.field_count:
                 start -= 1  # A damaged first point is not a title.
             self.first_line, self.header = rows[start][0], self.clean_header(rows[start - 1][1]) if start else []
-            self.field_count = max(self.field_count, len(self.options.column_entries))
+            self.field_count = max(self.field_count, len(self.options.column_entries), max(self.columns.indices) + 1)
+        if max(self.columns.indices) >= (width := max(map(len, sample))):
+            raise InvalidInputError(
+                f"column {max(self.columns.indices) + 1} is needed, and the rows have {width}: check --columns"
+            )
         self.decimal = self.options.decimal or choose_decimal_mark(
             field for fields in sample for index, field in enumerate(fields) if index in self.columns.indices
         )
@@ -212,14 +214,17 @@ class TextPointSource(PointSource):
 
     def parse_row(self, line_number: int, fields: list[str]) -> list[float] | None:
         """Return a row's values, or None if it holds no point."""
-        if not any(map(str.strip, fields)) or is_comment(fields) or self.clean_header(fields) == self.header:
+        if not any(map(str.strip, fields)) or is_comment(fields):
             return None
         if len(fields) == 1 and self.path.suffix.lower() == ".pts" and fields[0].isdecimal():
             return None  # The point count of the next scan.
-        text = self.delimiter.join(fields)
-        trailing = [field for field in fields[max(self.columns.indices) + 1 :] if field.strip()]
-        has_surplus = count_numbers(fields[self.field_count :]) and count_numbers(trailing) == len(trailing)
-        if len(fields) <= max(self.columns.indices) or has_surplus:
+        width = max(self.columns.indices) + 1
+        # Surplus numbers shift the columns, unless they are part of a description.
+        has_surplus = count_numbers(fields[self.field_count :]) and all(
+            map(is_number, filter(str.strip, fields[width:]))
+        )
+        if len(fields) < width or has_surplus:
+            text = self.delimiter.join(fields)
             raise InvalidInputError(
                 f"line {line_number} has {len(fields)} fields, not {self.field_count} ({text[:80]!r}): "
                 "correct or remove it, or check --delimiter and --columns"
@@ -227,28 +232,47 @@ class TextPointSource(PointSource):
         try:
             return [parse_number(fields[index], self.decimal) for index in self.columns.indices]
         except ValueError as error:
+            if self.clean_header(fields) == self.header:  # Files were concatenated.
+                return None
             raise InvalidInputError(
                 f"line {line_number} has {str(error)[:40]!r} where a number like 12{self.decimal}5 is expected: "
                 "correct or remove it"
             ) from None
 
-    def parse_batch(self, rows: list[Row]) -> np.ndarray:
-        """Return one row of values for each point."""
-        get_fields = itemgetter(*self.columns.indices)
-        if self.decimal == "." and all(len(fields) == self.field_count for _, fields in rows):
-            try:  # Plain numbers need no pattern. A comment in the first column fails here too, unless it is unused.
-                if 0 in self.columns.indices or not any(is_comment(fields) for _, fields in rows):
-                    return np.array([get_fields(fields) for _, fields in rows], np.float64)
-            except ValueError:
-                pass
-        values = list(filter(None, (self.parse_row(*row) for row in rows)))
-        return np.array(values, np.float64).reshape(-1, len(self.columns.indices))
+    def parse_plain_lines(self, lines: list[str]) -> np.ndarray | None:
+        """Return the values of lines that are all complete rows of plain numbers, at five times the speed."""
+        text = "".join(lines)
+        if '"' in text or text.isspace() or (self.decimal == "," and ("." in text or self.delimiter == ",")):
+            return None
+        if self.decimal == ",":
+            lines = text.replace(",", ".").split("\n")
+        # A first field that is a number rules out a comment.
+        types = [(str(i), "f8" if i in (0, *self.columns.indices) else "U1") for i in range(self.field_count)]
+        try:
+            table = np.loadtxt(lines, types, comments=None, delimiter=self.delimiter.strip(" ") or None, ndmin=1)
+        except ValueError:
+            return None
+        return np.array([table[str(index)] for index in self.columns.indices])
+
+    def parse_batches(self, lines: Iterator[str]) -> Iterator[np.ndarray]:
+        """Yield arrays with one row for each of the columns."""
+        line_count = len(list(islice(lines, self.first_line - 1)))
+        while batch := list(islice(lines, BATCH_SIZE)):
+            stop = line_count + len(batch)
+            if (values := self.parse_plain_lines(batch)) is None:
+                points = []
+                for line_number, fields in self.split_rows(chain(batch, lines), line_count):
+                    points.append(self.parse_row(line_number, fields))
+                    if line_number >= stop:  # Beyond it, if a quoted field spans the batch's end.
+                        stop = line_number
+                        break
+                values = np.array(list(filter(None, points))).reshape(-1, len(self.columns.indices)).T.copy()
+            line_count = stop
+            yield values
 
     def read_chunks(self) -> Iterator[PointChunk]:
         with self.open_lines() as lines:
-            rows = (row for row in self.split_rows(lines) if row[1] and row[0] >= self.first_line)
-            while batch := list(islice(rows, BATCH_SIZE)):
-                x, y, z, *classes = self.parse_batch(batch).T.copy()
+            for x, y, z, *classes in self.parse_batches(lines):
                 if self.is_depth and not self.options.z_positive and (z < 0).any():
                     raise InvalidInputError(
                         f"the column {self.columns.names[2]!r} holds {z[z < 0][0]:g}, which could be above or below "

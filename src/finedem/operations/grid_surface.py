@@ -1,6 +1,7 @@
 """Interpolates points onto a grid with a named method, and voids the cells that are far from every point."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from finedem.core.grid import Grid
 from finedem.core.point_gaps import find_distant_cells, measure_gap_radii
 from finedem.core.point_stream import PointStream
 from finedem.core.progress import ProgressCallback, ignore_progress
+from finedem.core.window import Window
 from finedem.methods.point_interpolators import create_idw_interpolator, create_tin_interpolator
 from finedem.operations.grid_layout import COLLINEAR_MESSAGE, check_grid_size, choose_solve_window, locate_points
 from finedem.operations.grid_spline import TILE_SIZE, grid_spline
@@ -64,10 +66,17 @@ def check_spread(points: CellPoints, point_count: int) -> None:
         raise InvalidInputError(f"{COLLINEAR_MESSAGE}, or choose a finer --res")
 
 
+def call_interruptibly[T](function: Callable[[], T]) -> T:
+    """Run one long native call in a worker thread, so that the main thread can still handle Ctrl-C."""
+    [(_, result)] = map_windows(lambda _: function(), [Window(0, 0, 0, 0)], 1)
+    return result
+
+
 def interpolate_points(points: CellPoints, gap_radius: float, options: SurfaceOptions) -> np.ndarray:
     if options.method not in INTERPOLATORS:
         return grid_spline(points, gap_radius, options.method == "learned", options.thread_count, options.progress)
-    interpolate_window, elevation = INTERPOLATORS[options.method](points), np.empty(points.shape, np.float32)
+    interpolate_window = call_interruptibly(lambda: INTERPOLATORS[options.method](points))
+    elevation = np.empty(points.shape, np.float32)
     windows = generate_windows(points.shape, TILE_SIZE)
     for window, tile in map_windows(interpolate_window, windows, options.thread_count, options.progress, "Gridding"):
         elevation[window.slices] = tile
@@ -88,7 +97,9 @@ def compute_surface(stream: PointStream, grid: Grid, options: SurfaceOptions) ->
 
     # Distances among the points are in column spacings.
     distance_unit, cell_size = grid.resolution[0] / points.aspect_ratio, math.sqrt(points.aspect_ratio)
-    gap_radius, wide_gap_radius = np.quantile(measure_gap_radii(points), [0.5, GAP_QUANTILE])
+    gap_radius, wide_gap_radius = np.quantile(
+        call_interruptibly(lambda: measure_gap_radii(points)), [0.5, GAP_QUANTILE]
+    )
     if max_distance is None:
         min_distance = MIN_DEFAULT_MAX_DISTANCE * max(points.aspect_ratio, 1)
         max_distance = float(max(MAX_DISTANCE_IN_GAP_RADII * wide_gap_radius, min_distance) * distance_unit)
