@@ -6,13 +6,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.paper_tiles import RESOLUTION_LIMITS, TERRAIN_LIMITS, PaperTile, read_tiles
+from benchmarks.paper_tiles import RESOLUTION_LIMITS, TERRAIN_LIMITS, PaperTile, read_tiles, upscale_tile
 from benchmarks.support import print_markdown_table
-from finedem.core.raster import ArrayRaster
-from finedem.evaluation.downsampling import downsample_array
 from finedem.evaluation.metrics import compute_metrics
 from finedem.evaluation.protocols import PROTOCOLS
-from finedem.operations.upscale_array import upscale_raster
 
 # Each method with its published RMSE in metres: paper 1's validation, and paper 2's in region, out of region, flat
 # and mountainous. The first method is the paper's baseline.
@@ -41,13 +38,6 @@ METRIC_NAMES = ("rmse", "slope_rmse", "dr", "psnr", "mae", "mad")
 
 type Scores = dict[str, dict[str, float]]
 """Metrics by "paper/method/tile"."""
-
-
-def upscale_tile(paper: str, method: str, tile: PaperTile):
-    protocol = PROTOCOLS[paper]
-    reference = tile.elevation[: protocol.tile_size, : protocol.tile_size]
-    coarse = ArrayRaster(downsample_array(reference, protocol.scale, protocol.downsampling))
-    return upscale_raster(coarse, protocol.scale, method, protocol.downsampling, threads=1)["elevation"], reference
 
 
 def score_tile(paper: str, method: str, tile: PaperTile) -> dict[str, float]:

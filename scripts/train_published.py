@@ -30,7 +30,7 @@ def build_sampler(packed_directory: Path, device: torch.device) -> PatchSampler:
     """Return a sampler of the corpus without the tiles that the benchmark scores in region."""
     rasters = read_packed_corpus(packed_directory)
     for raster in rasters:
-        if window := find_withheld_window(raster.name, raster.elevation.shape):
+        if window := find_withheld_window(raster.elevation.shape):
             raster.elevation[window.slices] = np.nan
     return PatchSampler(rasters, device, downsampling_factors=(1, 2, 3), rotation_count=2)
 

@@ -4,7 +4,7 @@ from finedem.core.errors import InvalidInputError
 from finedem.models.cedgan import EncoderDecoder
 from finedem.models.edsr import Edsr
 from finedem.models.srcnn import Srcnn
-from finedem.models.sugan import INCREASING_DILATIONS, PAPER_CHANNELS, SYMMETRIC_DILATIONS, DilatedUNet
+from finedem.models.sugan import INCREASING_DILATIONS, PAPER_CHANNELS, SIZE_MULTIPLE, SYMMETRIC_DILATIONS, DilatedUNet
 from finedem.models.vdsr import Vdsr
 from finedem.models.window_model import (
     RefinementWindowModel,
@@ -28,10 +28,15 @@ def build_published_model(
     max_width: int = 0,
     is_detrended: bool = False,
     overlap: int = 0,
+    image_size: int = UNET_IMAGE_SIZE,
 ) -> WindowModel:
-    """`width` is the first layer's channel count. `max_width` caps the deeper levels of the U-Nets."""
+    """`width` is the first layer's channel count. For the U-Nets, `max_width` caps the deeper levels, and
+    `image_size` is the side of their input.
+    """
     if not 2 <= scale <= MAX_SCALE:
         raise InvalidInputError(f"architecture {name} supports scales 2 to {MAX_SCALE}, not {scale}")
+    if image_size < 1 or image_size % SIZE_MULTIPLE:
+        raise InvalidInputError(f"image_size must be a positive multiple of {SIZE_MULTIPLE}, not {image_size}")
 
     def build_window(source_type: str, size: int, default_overlap: int = OVERLAP) -> WindowConfig:
         return WindowConfig(scale, source_type, size, min(overlap or default_overlap, size // 2), is_detrended)
@@ -44,8 +49,8 @@ def build_published_model(
                 INCREASING_DILATIONS if name == "giugan" else SYMMETRIC_DILATIONS,
                 is_gated=name != "vsugan",
             )
-            window = build_window("point", UNET_IMAGE_SIZE // scale)
-            return SparseWindowModel(unet, window, UNET_IMAGE_SIZE, has_mask_channel=True)
+            window = build_window("point", image_size // scale)
+            return SparseWindowModel(unet, window, image_size, has_mask_channel=True)
         case "cedgan":
             size = CEDGAN_IMAGE_SIZE // scale
             window = build_window("point", size, max(size - (CEDGAN_IMAGE_SIZE - CEDGAN_OVERLAP) // scale, 1))

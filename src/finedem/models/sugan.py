@@ -14,6 +14,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 NEGATIVE_SLOPE = 0.2
 INPUT_CHANNELS = 2  # The samples, and a mask that is 1 in unknown cells.
 ENCODER_KERNEL_SIZES = (7, 5, 5, 3, 3, 3, 3)
+SIZE_MULTIPLE = 2 ** len(ENCODER_KERNEL_SIZES)
 PAPER_CHANNELS = (64, 64, 128, 256, 256, 256, 256)
 SYMMETRIC_DILATIONS, INCREASING_DILATIONS = (2, 4, 8, 8, 4, 2), (2, 4, 8, 16)
 

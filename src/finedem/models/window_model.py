@@ -50,18 +50,20 @@ class WindowModel(Architecture):
         inputs = {"coarse": torch.zeros(2, 1, size, size), "mask": torch.ones(2, 1, size, size)}
         return {"main": GraphSignature(inputs, ("fine",), has_fixed_size=True)}
 
-    def normalize_window(self, coarse: Tensor, mask: Tensor | float = 1.0) -> Normalization:
+    def normalize_window(self, coarse: Tensor, mask: Tensor | None = None) -> Normalization:
         """`coarse` is finite. `mask` is 0 deep inside voids, where the filler values must not set the amplitude."""
+        mask = torch.ones_like(coarse) if mask is None else mask
         if self.window.is_detrended:
             trend = self.resampler.compute_trend(coarse)
             detail = (coarse - trend) * mask
             amplitude = (detail.abs().amax((2, 3), keepdim=True) / self.peak_value).clamp(min=MIN_AMPLITUDE)
             return Normalization(detail / amplitude, self.resampler.upsample_grid(trend), amplitude)
-        low, high = coarse.amin((2, 3), keepdim=True), coarse.amax((2, 3), keepdim=True)
+        low = coarse.where(mask > 0, torch.inf).amin((2, 3), keepdim=True)
+        high = coarse.where(mask > 0, -torch.inf).amax((2, 3), keepdim=True)
         offset, amplitude = low, (high - low).clamp(min=MIN_AMPLITUDE)  # Paper 2 maps the range to [0, 1].
         if self.window.source_type == "point":  # Paper 1 maps it into [-1, 1].
             offset, amplitude = (low + high) / 2, amplitude * (0.5 + RANGE_MARGIN)
-        return Normalization((coarse - offset) / amplitude, offset, amplitude)
+        return Normalization((coarse.maximum(low).minimum(high) - offset) / amplitude, offset, amplitude)
 
     def build_input(self, normalization: Normalization) -> Tensor:
         return normalization.coarse

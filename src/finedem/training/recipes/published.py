@@ -24,7 +24,7 @@ RECIPE_CLASSES: dict[str, Any] = {
     "cedgan": CedganRecipe,
     "internal-external": RefinementRecipe,
 }
-MODEL_OPTIONS = ("width", "max_width", "is_detrended", "overlap")
+MODEL_OPTIONS = ("width", "max_width", "is_detrended", "overlap", "image_size")
 CHOICES: dict[str, Collection[str]] = {
     "preset": PRESETS,
     "loss": PIXEL_LOSSES,

@@ -17,6 +17,7 @@ class PublishedSettings:
     max_width: int = 0
     is_detrended: bool = False
     overlap: int = 0
+    image_size: int = 256
     # The GANs.
     pixel_weight: float = 1.0
     adversarial_weight: float = 0.0  # 0 trains the generator alone.

@@ -23,7 +23,7 @@ from finedem.training.resampling import build_downsampling_kernel, downsample_pa
 
 ADAM_BETA2 = 0.999
 SGD_WEIGHT_DECAY, SGD_MAX_GRADIENT_NORM = 1e-4, 0.01
-MUON_MIN_CHANNELS, MUON_WEIGHT_DECAY, MUON_TO_ADAM_RATE = 8, 0.02, 5
+MUON_WEIGHT_DECAY, MUON_TO_ADAM_RATE = 0.02, 5
 MAX_NORMALIZED_VALUE = 16.0  # Bounds a window whose samples are constant although its fine cells are not.
 
 PIXEL_LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
@@ -42,7 +42,7 @@ SCHEDULES: dict[str, Schedule] = {
 def create_optimizer(network: nn.Module, settings: PublishedSettings) -> ScheduledOptimizer:
     parameters, rate, schedule = list(network.parameters()), settings.learning_rate, SCHEDULES[settings.schedule]
     if settings.optimizer == "muon":
-        kernels = [p for p in parameters if p.ndim == 4 and min(p.shape[:2]) >= MUON_MIN_CHANNELS]
+        kernels = [p for p in parameters if p.ndim == 4][1:-1]  # Without the input and output layers.
         for kernel in kernels:  # The activations follow the kernels into the layout that is fastest on any device.
             kernel.data = kernel.data.contiguous(memory_format=torch.channels_last)
         return create_muon_optimizer(parameters, kernels, rate, rate / MUON_TO_ADAM_RATE, MUON_WEIGHT_DECAY)
