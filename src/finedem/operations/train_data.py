@@ -22,7 +22,8 @@ from finedem.io.mosaic import open_mosaic
 from finedem.io.reader import open_raster
 from finedem.io.warp import WarpedRaster
 from finedem.methods.gdal import GdalPredictor
-from finedem.operations.compare_alignment import RasterView, align_rasters, coregister_reference, find_overlap
+from finedem.operations.compare_alignment import align_rasters, coregister_reference, find_overlap
+from finedem.operations.compare_views import RasterView
 from finedem.operations.evaluate_upscale import UpscaledRaster, check_pair_order
 from finedem.operations.train_options import DEFAULT_SCALE, TrainOptions
 from finedem.training.holdout import MIN_BLOCK_SIZE, Region
@@ -112,19 +113,23 @@ def load_fine_data(paths: Sequence[PathLike], scale: int, downsampling: str, opt
     """Return regions of the fine DEMs, each with its downsampled copy. The files take turns, in random order."""
     data, generator = TrainingData(scale), np.random.default_rng(options.seed)
 
-    def generate_regions(raster: Raster) -> Iterator[Region]:
+    def generate_parts(raster: Raster) -> Iterator[tuple[Raster, Window]]:
         area = Window(0, 0, raster.shape[0] // scale, raster.shape[1] // scale)
-        for window in generate_region_windows(area, scale, generator) if not area.is_empty else ():
-            with raster:  # type: ignore[attr-defined]  # Thousands of files must not stay open.
-                fine = read_metres(orient_north_up(raster), window.refine(scale))
-            erase_covered_cells(fine, data.regions)
-            coarse = DownsampledRaster(fine, scale, downsampling)
-            yield Region(ArrayRaster(coarse.read_window(coarse.window), coarse.info), fine.array)
+        if not area.is_empty:
+            yield from ((raster, window) for window in generate_region_windows(area, scale, generator))
+
+    def read_region(raster: Raster, window: Window) -> Region:
+        fine = read_metres(orient_north_up(raster), window.refine(scale))
+        if len(rasters) > 1:
+            raster.close()  # type: ignore[attr-defined]  # Thousands of files must not stay open.
+        erase_covered_cells(fine, data.regions)
+        coarse = DownsampledRaster(fine, scale, downsampling)
+        return Region(ArrayRaster(coarse.read_window(coarse.window), coarse.info), fine.array)
 
     with ExitStack() as stack:
         rasters = open_fine_rasters(paths, options, stack)
-        turns = zip_longest(*(generate_regions(rasters[index]) for index in generator.permutation(len(rasters))))
-        collect_regions(data, (region for turn in turns for region in turn if region), MAX_CELL_COUNT, options)
+        turns = zip_longest(*(generate_parts(rasters[index]) for index in generator.permutation(len(rasters))))
+        collect_regions(data, (read_region(*part) for turn in turns for part in turn if part), MAX_CELL_COUNT, options)
         data.notices += [notice for raster in rasters for notice in raster.info.notices]
     return data
 

@@ -14,7 +14,7 @@ from finedem.io.atomic import PathLike
 from finedem.methods.registry import DEFAULT_METHOD, METHOD_MODULES, WEIGHTS_DIRECTORY
 from finedem.training.recipes.registry import RECIPE_MODULES
 
-DEFAULT_SCALE, MAX_UPSCALER_SCALE, MAX_PUBLISHED_SCALE = 3, 5, 16
+DEFAULT_SCALE, MAX_UPSCALER_SCALE, MAX_PUBLISHED_SCALE = 3, 4, 16
 DEFAULT_SECONDS = 240.0
 FILLER_NAME = "filler"
 # The recipes whose model file a command can run. `grid` has no such option.

@@ -100,6 +100,9 @@ class TrainRun:
             "seconds": round(state.duration_s),
             "hardware": describe_device(self.device),
             "seed": self.options.seed,
-            "held_out_ratios": {score.method: round(score.ratio, 4) for score in scores},
+            "held_out": {
+                score.method: {"error": score.error, "ratio": score.ratio, "slope_error": score.slope_error}
+                for score in scores
+            },
         }
         return replace(replace_weights(self.template, self.recipe.model), provenance=provenance)

@@ -102,8 +102,9 @@ def hold_out_scattered_blocks(regions: Sequence[Region], seed: int) -> Holdout:
 
 
 def choose_strip(region: Region, generator: np.random.Generator) -> Window:
-    """Return a strip across one end of the longer axis that holds STRIP_FRACTION of the valid cells."""
-    valid_mask, (height, width) = region.compute_valid_mask(), region.coarse.shape
+    """Return a strip across one end of the longer axis that holds STRIP_FRACTION of the valid, non-flat cells."""
+    elevation, (height, width) = region.coarse.array, region.coarse.shape
+    valid_mask = region.compute_valid_mask() & (np.diff(elevation, prepend=elevation[:, :1]) != 0)
     cumulative_counts = valid_mask.sum(1 if height >= width else 0).cumsum()
     low, high = np.searchsorted(cumulative_counts, np.array([STRIP_FRACTION, 1 - STRIP_FRACTION]) * valid_mask.sum())
     start, stop = (0, int(low) + 1) if generator.random() < 0.5 else (int(high), len(cumulative_counts))
