@@ -53,7 +53,7 @@ class BlockRaster(Raster):
 
     def read_block(self, block: Window) -> np.ndarray:
         with self._lock:
-            entry = self._entries[block] = self._entries.pop(block, None) or CacheEntry()
+            entry = self._entries[block] = self._entries.pop(block, CacheEntry())
             if len(self._entries) > min(3 * self.shape[1] // BLOCK_SIZE + 12, MAX_CACHED_BLOCK_COUNT):
                 del self._entries[next(iter(self._entries))]
         with entry.lock:

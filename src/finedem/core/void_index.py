@@ -94,7 +94,7 @@ def scan_block(raster: Raster, block: Window, footprints: list[Window] | None = 
     return BlockScan(
         void_count,
         len(cells),
-        np.count_nonzero(np.isinf(elevation[1:-1, 1:-1])),
+        int(np.count_nonzero(np.isinf(elevation[1:-1, 1:-1]))),
         sample_valid_cells(elevation[1:-1, 1:-1], block),
         np.flatnonzero(is_listed),
         voids[is_listed],
@@ -138,7 +138,7 @@ class VoidIndex:
         is_exterior, unlisted_count = voids["is_exterior"], sum(s.void_count - len(s.voids) for s in scans.values())
         self.exterior_cell_count = int(voids["cell_count"][is_exterior].sum())
         self.interior_cell_count = sum(scan.void_cell_count for scan in scans.values()) - self.exterior_cell_count
-        self.infinite_cell_count = int(sum(scan.infinite_cell_count for scan in scans.values()))
+        self.infinite_cell_count = sum(scan.infinite_cell_count for scan in scans.values())
         self.interior_void_count = unlisted_count + int((~is_exterior).sum())
         self.blocks: dict[Window, tuple[np.ndarray, np.dtype, bytes]] = {}
         for block, scan in scans.items():

@@ -7,7 +7,7 @@ limits cause decays within its halo.
 In these rasters NaN marks a cell to fill, and infinity marks a cell that stays void and supports nothing.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -22,8 +22,8 @@ from finedem.core.void_solver import solve_voids
 from finedem.core.water import MIN_WATER_WIDTH, WATER_RADIUS, detect_water
 from finedem.core.window import Window
 
-MAX_DEPTH = 24
-HALO = 96  # A multiple of the network's alignment, so that neighbouring blocks pool the same cells.
+MAX_DEPTH = 16
+HALO = 80  # A multiple of the network's alignment, so that neighbouring blocks pool the same cells.
 CONTEXT_WIDTH = 24  # Voids this close to a block's own voids are solved too: they are the network's context.
 
 
@@ -71,24 +71,32 @@ class CoarsenedRaster(BlockRaster):
         return np.where(counts >= np.where(is_near_complete, 4, 1), sums / np.maximum(counts, 1), np.nan)
 
 
+def find_bounding_box(mask: np.ndarray) -> Window:
+    rows, columns = np.flatnonzero(mask.any(1)).tolist(), np.flatnonzero(mask.any(0)).tolist()
+    return Window.from_limits(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
+
+
+def reduce_to_squares(mask: np.ndarray, halo: int) -> np.ndarray:
+    """Return whether each aligned 4 x 4 square has a true cell, with `halo` false squares on each side."""
+    words = np.pad(mask, [(4 * halo, 4 * halo + -size % 4) for size in mask.shape]).view(np.uint32)
+    return (words[::4] | words[1::4] | words[2::4] | words[3::4]) != 0
+
+
 def find_deep_cells(valid_mask: np.ndarray, void_mask: np.ndarray) -> np.ndarray | None:
     """Return the mask of void cells farther than MAX_DEPTH from any valid cell, or None if there is none."""
     if not valid_mask.any():
         return void_mask
-    # The disc around such a cell holds 3 x 3 aligned squares of 8 cells, which is much quicker to look for.
-    padded = np.pad(valid_mask, [(16, 16 + -size % 8) for size in valid_mask.shape])
-    has_valid_cell = padded.view(np.uint64).reshape(len(padded) // 8, 8, -1).any(1)
-    has_void_cell = np.pad(void_mask, [(8, 8 + -size % 8) for size in void_mask.shape]).view(np.uint64)
-    has_void_cell = has_void_cell.reshape(len(has_void_cell) // 8, 8, -1).any(1)
-    if not (has_void_cell & ~reduce_squares(has_valid_cell, 3, np.logical_or)).any():
+    # The disc around such a cell holds whole squares, which confines the distance transform to a small window.
+    halo = (int(MAX_DEPTH / 2**0.5) - 3) // 4
+    is_near_valid = reduce_squares(reduce_to_squares(valid_mask, halo), 2 * halo + 1, np.logical_or)
+    if not (candidates := reduce_to_squares(void_mask, 0) & ~is_near_valid).any():
         return None
-    deep_mask = void_mask & (ndimage.distance_transform_edt(~valid_mask) > MAX_DEPTH)
+    box = find_bounding_box(candidates).refine(4).expand(MAX_DEPTH).intersect(Window(0, 0, *void_mask.shape)).slices
+    deep_mask = np.zeros(void_mask.shape, bool)
+    deep_mask[box] = candidates.repeat(4, 0).repeat(4, 1)[box] & void_mask[box]
+    if valid_mask[box].any():
+        deep_mask[box] &= ndimage.distance_transform_edt(~valid_mask[box]) > MAX_DEPTH
     return deep_mask if deep_mask.any() else None
-
-
-def find_bounding_box(mask: np.ndarray) -> Window:
-    rows, columns = np.flatnonzero(mask.any(1)).tolist(), np.flatnonzero(mask.any(0)).tolist()
-    return Window.from_limits(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
 
 
 def label_voids(void_mask: np.ndarray, block: Window) -> tuple[np.ndarray, list[Void], np.ndarray]:
@@ -140,7 +148,7 @@ class SplineRaster(BlockRaster):
         self.shape, self.dtype, self.info = raster.shape, raster.dtype, raster.info
         self.coarse_level: SplineRaster | None = None
         if self.shape != (1, 1):
-            coarse_settings = FillSettings(**vars(settings) | {"slopes": 2 * settings.slopes})
+            coarse_settings = replace(settings, slopes=2 * settings.slopes)
             self.coarse_level = SplineRaster(CoarsenedRaster(raster, settings.slopes), coarse_settings)
 
     def copy_coarse_level(self, surface: np.ndarray, mask: np.ndarray, window: Window) -> None:

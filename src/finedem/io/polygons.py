@@ -23,7 +23,8 @@ def list_geometries(item: dict[str, Any] | None) -> list[dict[str, Any]]:
     if item["type"] == "Feature":
         return list_geometries(item["geometry"])
     if item["type"] in ("FeatureCollection", "GeometryCollection"):
-        return [geometry for part in item.get("features", item.get("geometries")) for geometry in list_geometries(part)]
+        parts = item["features" if item["type"] == "FeatureCollection" else "geometries"]
+        return [geometry for part in parts for geometry in list_geometries(part)]
     if item["coordinates"] and not features.is_valid_geom(item):
         raise ValueError(f"a {item['type']} is invalid")
     return [item] if item["coordinates"] else []

@@ -1,6 +1,7 @@
 """Applies the filler network to a spline: around each void, or to a whole tile of gridded points."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,7 @@ from finedem.methods.registry import WEIGHTS_DIRECTORY
 
 MIN_WINDOW_SIZE = 24
 MIN_VOID_SIZE = 3  # In cells across. Smaller voids keep the spline, whose error is then mostly the data's noise.
-MAX_WHOLE_VOID_SIZE = 72  # A larger void may not fit in a block's halo, and is processed by tiles.
+MAX_WHOLE_VOID_SIZE = 56  # A larger void may not fit in a block's halo, and is processed by tiles.
 CONTEXT_WIDTH = 10
 TILE_SIZE = 256
 MAX_BATCH_CELL_COUNT = 2**16
@@ -34,7 +35,7 @@ def subtract_offsets(surfaces: np.ndarray) -> np.ndarray:
     return (surfaces - offsets).astype(np.float32, copy=False)
 
 
-def compute_area(windows: list[Window]) -> int:
+def compute_area(windows: Iterable[Window]) -> int:
     return sum(window.height * window.width for window in windows)
 
 
@@ -69,7 +70,8 @@ class Filler:
 
     def predict_windows(self, surface: np.ndarray, valid_mask: np.ndarray, windows: list[Window]) -> list[np.ndarray]:
         """Return the residual in each of the fitted `windows`, which may extend outside the arrays."""
-        extent, indices_by_shape, residuals = Window(0, 0, *surface.shape), defaultdict(list), {}
+        extent, indices_by_shape = Window(0, 0, *surface.shape), defaultdict(list)
+        residuals: dict[int, np.ndarray] = {}
         for index, window in enumerate(windows):
             indices_by_shape[window.shape].append(index)
         for shape, all_indices in indices_by_shape.items():
@@ -77,7 +79,7 @@ class Filler:
             for start in range(0, len(all_indices), batch_size):
                 indices = all_indices[start : start + batch_size]
                 surfaces = np.full((len(indices), *shape), np.nan, surface.dtype)
-                valid_masks = np.zeros(surfaces.shape, bool)
+                valid_masks = np.zeros((len(indices), *shape), bool)
                 for position, index in enumerate(indices):
                     copy_overlap(surface, extent, surfaces[position], windows[index])
                     copy_overlap(valid_mask, extent, valid_masks[position], windows[index])
@@ -90,43 +92,40 @@ class Filler:
         window = Window(0, 0, *self.fit_window(extent).shape)
         return self.predict_windows(surface, valid_mask, [window])[0][extent.slices]
 
-    def plan_tiles(self, labels: np.ndarray, voids: list[Void], block: Window) -> list[Window]:
-        """Return the parts of `block`'s tiles that hold cells of `voids`."""
-        if not voids:
-            return []
-        mask, parts = np.isin(labels[block.slices], [void.label for void in voids]), []
-        for row in range(0, block.height, TILE_SIZE):
-            for column in range(0, block.width, TILE_SIZE):
-                if (tile_mask := mask[row : row + TILE_SIZE, column : column + TILE_SIZE]).any():
-                    box = find_bounding_box(tile_mask)
-                    parts.append(Window(block.row + row + box.row, block.column + column + box.column, *box.shape))
-        return parts
+    def predict_tiles(self, surface: np.ndarray, valid_mask: np.ndarray, mask: np.ndarray, block: Window) -> np.ndarray:
+        """Return the residual in the cells of `block` that `mask` marks, and 0 in the other cells of `surface`."""
+        extent, residual = Window(0, 0, *surface.shape), np.zeros(surface.shape, np.float32)
+        for row in range(block.row, block.row_stop, TILE_SIZE):
+            for column in range(block.column, block.column_stop, TILE_SIZE):
+                tile = Window(row, column, TILE_SIZE, TILE_SIZE).intersect(block)
+                if mask[tile.slices].any():
+                    box = find_bounding_box(mask[tile.slices])
+                    part = Window(row + box.row, column + box.column, *box.shape)
+                    window = self.fit_window(part.expand(self.halo).intersect(extent).align(self.model_file.alignment))
+                    [prediction] = self.predict_windows(surface, valid_mask, [window])
+                    residual[part.slices] = prediction[part.relative_to(window).slices] * mask[part.slices]
+        return residual
+
+    def plan_windows(self, voids: list[Void], block: Window) -> dict[Void, Window]:
+        """Give each small void its own window, unless tiles cost less.
+
+        A small void that crosses the block's limits always gets one, so that it is predicted alike in each block.
+        """
+        small_voids = (void for void in voids if max(void.window.shape) <= MAX_WHOLE_VOID_SIZE)
+        windows = {void: self.fit_window(void.window.expand(CONTEXT_WIDTH)) for void in small_voids}
+        if compute_area(windows.values()) <= compute_area([block.expand(2 * self.halo)]):
+            return windows
+        return {void: window for void, window in windows.items() if void.window.intersect(block) != void.window}
 
     def predict_voids(self, surface: np.ndarray, labels: np.ndarray, voids: list[Void], block: Window) -> np.ndarray:
-        """Each void gets its own window, unless tiles cost less. A void in several blocks is treated alike in each."""
-        voids = [void for void in voids if max(void.window.shape) >= MIN_VOID_SIZE]
-        large = [void for void in voids if max(void.window.shape) > MAX_WHOLE_VOID_SIZE]
-        small = [void for void in voids if max(void.window.shape) <= MAX_WHOLE_VOID_SIZE]
-        own_windows = {void: self.fit_window(void.window.expand(CONTEXT_WIDTH)) for void in small}
-        inner = [void for void in small if void.window.intersect(block) == void.window]
-        if compute_area([own_windows[void] for void in inner]) > compute_area([block.expand(2 * self.halo)]):
-            large += inner
-            own_windows = {
-                void: window for void, window in own_windows.items() if void.window.intersect(block) != void.window
-            }
-        alignment, extent = self.model_file.alignment, Window(0, 0, *surface.shape)
-        parts = self.plan_tiles(labels, large, block)
-        tile_windows = [self.fit_window(part.expand(self.halo).intersect(extent).align(alignment)) for part in parts]
-        predictions = self.predict_windows(surface, labels == 0, [*tile_windows, *own_windows.values()])
-        residual, is_tiled = np.zeros(surface.shape, np.float32), np.zeros(labels.max() + 1 if parts else 0, bool)
-        is_tiled[[void.label for void in large if void.label < len(is_tiled)]] = True
-        for part, window, prediction in zip(parts, tile_windows, predictions, strict=False):
-            residual[part.slices] = prediction[part.relative_to(window).slices] * is_tiled[labels[part.slices]]
-        for (void, window), prediction in zip(own_windows.items(), predictions[len(parts) :], strict=True):
-            box = void.window.slices
-            np.copyto(
-                residual[box], prediction[void.window.relative_to(window).slices], where=labels[box] == void.label
-            )
+        voids, valid_mask = [void for void in voids if max(void.window.shape) >= MIN_VOID_SIZE], labels == 0
+        windows, residual = self.plan_windows(voids, block), np.zeros(surface.shape, np.float32)
+        if tiled_labels := [void.label for void in voids if void not in windows]:
+            residual = self.predict_tiles(surface, valid_mask, np.isin(labels, tiled_labels), block)
+        predictions = self.predict_windows(surface, valid_mask, list(windows.values()))
+        for (void, window), prediction in zip(windows.items(), predictions, strict=True):
+            box, values = void.window.slices, prediction[void.window.relative_to(window).slices]
+            np.copyto(residual[box], values, where=labels[box] == void.label)
         return residual[block.slices]
 
 

@@ -12,7 +12,7 @@ from finedem.io.reader import open_raster
 
 def align_companion(companion: Raster, raster: Raster, flag: str, resampling: str, factor: float = 1.0) -> Raster:
     """Return a mask or secondary DEM on the grid of `raster`, multiplied by `factor`."""
-    from finedem.operations.compare_alignment import RasterView, resample_onto
+    from finedem.operations.compare_views import RasterView, resample_onto
     from finedem.operations.target_grid import check_overlap
 
     if companion.info.grid and raster.info.grid:

@@ -94,7 +94,8 @@ def fill_file(
     other_input_paths = [path for path in (mask, secondary_dem, method) if path is not None and Path(path).exists()]
 
     with ExitStack() as stack:
-        stored = stack.enter_context(open_mosaic(input_path, **read_options))
+        stored = open_mosaic(input_path, **read_options)
+        stack.callback(stored.close)
         settings = ("fill", options.method_name, fill_exterior, ensemble, mask is None, read_options)
         destinations = list_destinations(stored.members, output_paths, output_options, settings, other_input_paths)
         skipped_paths = tuple(item.paths["elevation"] for item in destinations if item.is_finished)

@@ -64,7 +64,7 @@ def sample_point_density(size: int, mean_density: float) -> Tensor:
 def sample_void_mask(size: int) -> Tensor:
     void_type = choose_type(VOID_TYPE_WEIGHTS)
     if void_type in ("ellipses", "large"):
-        void_mask = sample_shape(size, draw_uniform(0.35, 0.7) * size if void_type == "large" else 24)
+        void_mask = sample_shape(size, draw_uniform(0.3, 0.55) * size if void_type == "large" else 24)
         for _ in range(draw_choice(range(4)) if void_type == "large" else 14):
             shape = sample_shape(size, draw_uniform(3, 32))
             if not (F.max_pool2d(shape[None].float(), 5, 1, 2)[0].bool() & void_mask).any():
