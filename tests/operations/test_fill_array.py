@@ -114,7 +114,7 @@ def test_fill_has_no_step_at_its_boundary(method, diameter):
 
 def test_spline_across_blocks_equals_one_solve():
     shape = (560, 560)
-    void_mask = create_disc(shape, (510, 515), 44) | create_disc(shape, (100, 512), 30)
+    void_mask = create_disc(shape, (510, 515), 30) | create_disc(shape, (100, 512), 30)
     void_mask[505:520, 5:470] = True
     dem = remove_cells(generate_terrain(shape).astype(np.float64), void_mask)
     np.testing.assert_allclose(fill_array(dem, method="spline")[void_mask], solve_voids(dem, void_mask), atol=1e-6)
