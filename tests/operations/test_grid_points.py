@@ -208,6 +208,13 @@ def test_sparse_points_are_honoured_on_a_fine_grid():
     np.testing.assert_allclose(elevation[rows, columns], z, atol=0.05)
 
 
+@pytest.mark.parametrize("method", ["learned", "spline"])
+def test_overshoot_beside_a_blunder_is_bounded(survey, method):
+    x, y, z = np.r_[survey[0][:20], 20, 21], np.r_[survey[1][:20], -20, -20], np.r_[np.zeros(21), 100]
+    elevation = grid_points(x, y, z, 0.5, method=method).elevation
+    assert -15.1 < np.nanmin(elevation) < np.nanmax(elevation) < 115.1
+
+
 def test_points_outside_the_bounds_shape_the_edge():
     dem = generate_terrain((100, 100))
     points = sample_points(dem, 800)

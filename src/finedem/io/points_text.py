@@ -31,6 +31,8 @@ COMMENT_PATTERN = re.compile(
     r"|(?i:(?:grand |sub)?totals?|sum|average|mean):?\s*$)"
 )
 SPACED_DECIMAL_PATTERN = re.compile(r"(?<!\S)(-?\d+),(\d+)(?!\S)")  # Its comma is part of a number.
+SWALLOWED_ROW_PATTERN = re.compile(r"\n(?:[^\n\d]*+\d++){3}|(?:\D*+\d++){12}")  # Points inside a quoted field.
+MIN_FIXED_FORMAT_LINE_COUNT = 8
 HEAD_LINE_COUNT = 1000
 SNIFFED_LINE_COUNT = 15
 MAX_LINE_LENGTH = 2**17
@@ -70,6 +72,14 @@ def sniff_delimiter(lines: list[str]) -> str:
     if not lines:
         raise InvalidInputError("found no rows of numbers: it is empty, or not LAS, LAZ or a text table in UTF-8")
     return mode(sniffer.sniff(line, DELIMITERS).delimiter for line in lines[-SNIFFED_LINE_COUNT:])
+
+
+def is_cut_short(lines: list[str]) -> bool:
+    """Return whether the last line lacks both its newline and some of the decimals that the lines above it end with."""
+    matches = [re.search(r"\d[.,](\d+)$", line) for line in lines[-4 * MIN_FIXED_FORMAT_LINE_COUNT :]]
+    *above, last = (len(match[1]) if match else 0 for match in matches)
+    is_fixed_format = len(above) >= MIN_FIXED_FORMAT_LINE_COUNT and len(set(above)) == 1
+    return is_fixed_format and last < above[0] and re.search(r"[\d.,]\Z", lines[-1]) is not None
 
 
 def is_comment(fields: list[str]) -> bool:
@@ -112,14 +122,9 @@ class TextPointSource(PointSource):
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         line_number = skipped_count
         for fields in reader:
-            # An unclosed quote would silently turn the following points into one field.
-            if skipped_count + reader.line_num > line_number + 1 and re.search(
-                r"\n(?:[^\n\d]*\d+){3}|\d{500}", "".join(fields)
-            ):
-                raise InvalidInputError(
-                    f"line {line_number + 1} opens a quote that it does not close: remove the quote"
-                )
-            line_number = skipped_count + reader.line_num
+            start, line_number = line_number + 1, skipped_count + reader.line_num
+            if line_number > start and SWALLOWED_ROW_PATTERN.search("".join(fields)):
+                raise InvalidInputError(f"line {start} opens a quote that it does not close: remove the quote")
             yield line_number, fields
 
     def clean_header(self, fields: list[str]) -> list[str]:
@@ -127,8 +132,9 @@ class TextPointSource(PointSource):
         names[0] = names[0].lstrip("#/% ")
         if self.delimiter != " ":
             return names
-        # Between spaces, a comment mark or a unit in brackets is no column of its own.
-        return [name for name in re.sub(r"\0(?=[(\[])", " ", "\0".join(names)).split("\0") if name]
+        # Between spaces, a comment mark, a label such as `Columns:` or a unit in brackets is no column of its own.
+        names = re.sub(r"\0(?=[(\[])", " ", "\0".join(names)).split("\0")
+        return [name for name in names if name and not name.endswith(":")]
 
     def find_header(self, rows: list[Row]) -> tuple[int, Columns] | None:
         """Return the index of the last row that names the coordinates, and their columns."""
@@ -219,10 +225,9 @@ class TextPointSource(PointSource):
         if len(fields) == 1 and self.path.suffix.lower() == ".pts" and fields[0].isdecimal():
             return None  # The point count of the next scan.
         width = max(self.columns.indices) + 1
-        # Surplus numbers shift the columns, unless they are part of a description.
-        has_surplus = count_numbers(fields[self.field_count :]) and all(
-            map(is_number, filter(str.strip, fields[width:]))
-        )
+        # Surplus fields shift the columns, unless a description starts no later than they do.
+        trailing = filter(str.strip, fields[width : self.field_count + 1])
+        has_surplus = count_numbers(fields[self.field_count :]) and all(map(is_number, trailing))
         if len(fields) < width or has_surplus:
             text = self.delimiter.join(fields)
             raise InvalidInputError(
@@ -267,6 +272,10 @@ class TextPointSource(PointSource):
                         stop = line_number
                         break
                 values = np.array(list(filter(None, points))).reshape(-1, len(self.columns.indices)).T.copy()
+            if is_cut_short(batch) and not is_comment(batch[-1:]):
+                raise InvalidInputError(
+                    f"line {stop} stops within a number, as if truncated: copy the file again, or end its last line"
+                )
             line_count = stop
             yield values
 

@@ -39,7 +39,7 @@ class GridTask(Task):
             return None
         height, width = raster.info.cell_size or (1.0, 1.0)
         grid = Grid(window.shape, Affine.scale(width, -height))
-        x, y = grid.transform @ (columns + 0.5, rows + 0.5)
+        x, y = (columns + 0.5) * width, (rows + 0.5) * -height
         stream = PointStream(ArrayPointSource(x, y, reference[point_mask]).read_chunks)
 
         def predict_elevation(method: str) -> np.ndarray:

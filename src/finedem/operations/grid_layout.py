@@ -59,7 +59,7 @@ class LayoutOptions:
 
 
 def has_metres_suffix(res: Resolution) -> bool:
-    return any(METRES_SUFFIX.search(str(value)) for value in np.ravel(res))  # type: ignore[arg-type]
+    return any(METRES_SUFFIX.search(str(value)) for value in np.ravel(res))
 
 
 def format_bounds(bounds: Bounds) -> str:
@@ -81,7 +81,10 @@ def check_first_points(source: PointSource, crs: object, options: LayoutOptions)
         return
     wkt = resolve_crs([source], crs, [])
     chunk = next(source.read_chunks(), None)
-    if chunk is None or not (is_finite := np.isfinite(chunk[:3]).all(0) & ~np.isin(chunk.z, SENTINEL_VALUES)).any():
+    if (
+        chunk is None
+        or not (is_finite := np.isfinite(chunk.x + chunk.y + chunk.z) & ~np.isin(chunk.z, SENTINEL_VALUES)).any()
+    ):
         return
     # Stray points may belong to a class that is not used.
     (left, right), (bottom, top) = np.quantile(chunk.select(is_finite)[:2], [0.05, 0.95], 1, method="nearest").T

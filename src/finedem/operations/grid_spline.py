@@ -19,6 +19,7 @@ FIXED_RING_COUNT = 2  # The outer cells of a tile keep the coarser level's eleva
 NETWORK_TILE_SIZE = 512
 MAX_GAP_RADIUS = 9.0  # In cells. Sparser points are gridded on a coarser level, and that surface is refined.
 CENTER_RADIUS = 0.1  # In cells. The network's residual fades out as a point comes this near to its cell's centre.
+MAX_OVERSHOOT = 0.15  # As a fraction of the points' elevation range.
 MAX_PLANE_POINT_COUNT = 2**20
 
 
@@ -43,6 +44,13 @@ def upsample_window(padded_coarse: np.ndarray, window: Window) -> np.ndarray:
     return upsample_cubic(padded_coarse[source.slices], 2)[window.relative_to(coarse_window.refine(2)).slices]
 
 
+def limit_overshoot(elevation: np.ndarray, trend: np.ndarray, lowest: float, highest: float) -> np.ndarray:
+    """Smoothly limit how far `elevation` leaves both the points' range and their plane, as it does beside a blunder."""
+    excess = elevation - np.clip(elevation, np.minimum(trend, lowest), np.maximum(trend, highest))
+    limit = MAX_OVERSHOOT * (highest - lowest)
+    return elevation - excess + limit * np.tanh(excess / limit) if limit and excess.any() else elevation
+
+
 @dataclass(frozen=True)
 class SplineGridder:
     """Level k has cells 2**k times as large as the output's. Each level starts from the next coarser one.
@@ -60,6 +68,10 @@ class SplineGridder:
 
     def evaluate_trend(self, rows: np.ndarray, columns: np.ndarray, level: int) -> np.ndarray:
         return evaluate_plane(self.plane, (rows + 0.5) * 2**level - 0.5, (columns + 0.5) * 2**level - 0.5)
+
+    def evaluate_window_trend(self, window: Window, level: int = 0) -> np.ndarray:
+        rows, columns = np.ogrid[window.slices]
+        return self.evaluate_trend(rows, columns, level)
 
     def solve_level(self, points: CellPoints, level: int = 0) -> np.ndarray:
         height, width = (max(-(-size // 2), MIN_GRID_SIZE) for size in points.shape)
@@ -104,7 +116,7 @@ class SplineGridder:
             padded = tile.expand(filler.halo).intersect(extent)
             if not valid_mask[padded.slices].any():
                 return surface[tile.slices]
-            elevation = surface[padded.slices] + self.evaluate_trend(*np.ogrid[padded.slices], level)
+            elevation = surface[padded.slices] + self.evaluate_window_trend(padded, level)
             residual = filler.predict_residual(elevation, valid_mask[padded.slices])[tile.relative_to(padded).slices]
             # A point at a cell's centre is that cell's elevation.
             positions = np.array(points.select(tile)[:2])
@@ -132,6 +144,8 @@ def grid_spline(
     base_level = max(int(np.ceil(np.log2(gap_radius / MAX_GAP_RADIUS))), 0)
     gridder = SplineGridder(plane, base_level, use_network, thread_count, progress)
     surface = gridder.solve_level(points)
+    lowest, highest = points.values.min(), points.values.max()
     for tile in generate_windows(points.shape, TILE_SIZE):
-        surface[tile.slices] += gridder.evaluate_trend(*np.ogrid[tile.slices], 0)
+        trend = gridder.evaluate_window_trend(tile)
+        surface[tile.slices] = limit_overshoot(surface[tile.slices] + trend, trend, lowest, highest)
     return surface
