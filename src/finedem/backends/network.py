@@ -48,3 +48,10 @@ def load_network(
         if len(_networks) > MAX_CACHED_NETWORKS:
             del _networks[next(iter(_networks))]
         return _networks[key]
+
+
+def release_networks(model_file: ModelFile) -> None:
+    """Remove the networks of `model_file` from the cache."""
+    with _lock:
+        for key in [key for key in _networks if key[0] == model_file.digest]:
+            del _networks[key]

@@ -97,7 +97,7 @@ class Upscaler(Architecture):
     With `noise_channels` the network is generative, and has no sigma head.
     """
 
-    scales = (2, 3, 4, 5)
+    scales = (2, 3, 4)
     source_types = SOURCE_TYPES
 
     def __init__(

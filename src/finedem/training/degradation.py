@@ -21,9 +21,9 @@ from finedem.training.resampling import (
 # For each source type, the probability of each radar model. In the remainder the patch has no radar errors.
 RADAR_PROBABILITIES = {
     "generic": {"srtm1": 0.015, "copernicus": 0.015},
-    "srtm1": {"srtm1": 0.86, "srtm3": 0.1},  # Some integer 1-arc-second products, such as AW3D30, are not blurred.
-    "srtm3": {"srtm3": 0.96},
-    "copernicus": {"copernicus": 0.96},
+    "srtm1": {"srtm1": 0.95, "srtm3": 0.05},  # Some integer 1-arc-second products, such as AW3D30, are not blurred.
+    "srtm3": {"srtm3": 1.0},
+    "copernicus": {"copernicus": 1.0},
 }
 MAX_REPROJECTION_ANGLE = math.radians(4)
 REPROJECTION_STRETCH = (0.75, 1.3)
@@ -57,8 +57,7 @@ def degrade_patches(fine: Tensor, source_index: Tensor, scale: int) -> Tensor:
     table = [[RADAR_PROBABILITIES.get(source, {}).get(name, 0.0) for name in RADAR_MODELS] for source in SOURCE_TYPES]
     thresholds = torch.tensor(table, device=device).cumsum(1)[source_index]
     radar_index = (torch.rand(len(fine), 1, device=device) >= thresholds).sum(1)
-    has_any_kernel = is_generic | ((thresholds[:, -1] > 0) & (radar_index == len(RADAR_MODELS)))
-    kernels = torch.where(has_any_kernel[:, None], sample_generic_kernels(len(fine), scale, device), kernels)
+    kernels = torch.where(is_generic[:, None], sample_generic_kernels(len(fine), scale, device), kernels)
 
     noise_free = downsample_patches(fine, kernels, scale)
     curvature = noise_free.diff(n=2).std((2, 3), keepdim=True) + 1e-9

@@ -21,7 +21,7 @@ from finedem.training.degradation import (
 )
 from finedem.training.resampling import interpolate_subcells
 
-REPROJECTED_FRACTIONS = {"generic": 0.08, "srtm1": 0.2, "srtm3": 0.2, "copernicus": 0.25}
+REPROJECTED_FRACTIONS = {"generic": 0.08, "srtm1": 0.15, "srtm3": 0.15, "copernicus": 0.25}
 VOID_FRACTION = 0.15
 MIN_RELATIVE_ERROR = 1e-5  # Of cubic, over a patch's relief. Below it the residual is rounding noise.
 

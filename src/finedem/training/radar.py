@@ -31,8 +31,8 @@ class RadarModel:
 
 
 RADAR_MODELS = {
-    "srtm1": RadarModel((0.8, 1.3), (0.5, 1.5), (0.25, 3.0), (0.3, 5.0), 0.06, is_quantized=True),
-    "srtm3": RadarModel((0.15, 0.55), (0.0, 1.0), (0.08, 1.5), (0.1, 2.0), 0.04, is_quantized=True),
+    "srtm1": RadarModel((0.85, 1.3), (0.7, 1.8), (0.15, 2.5), (0.1, 2.0), 0.08, is_quantized=True),
+    "srtm3": RadarModel((0.15, 0.55), (0.0, 1.0), (0.07, 1.5), (0.1, 1.5), 0.04, is_quantized=True),
     "copernicus": RadarModel((0.4, 0.95), (0.4, 1.5), (0.15, 1.5), (0.4, 5.0), 0.015, is_quantized=False),
 }
 
@@ -86,7 +86,8 @@ def sample_canopy(terrain: Tensor, detail: Tensor, stretch: Tensor) -> Tensor:
     field = field + sample_uniform(-0.3, 1, terrain) * slope + sample_uniform(-1.5, 1, terrain)
     cover = (field * sample_log_uniform(1.5, 10, terrain)).sigmoid()
     height = 1 + sample_uniform(0, 0.35, terrain) * sample_colored_noise(terrain, 0.8, 0.4, stretch)
-    return cover * (height - sample_uniform(0, 0.2, terrain) * normalize_patches(detail)).clamp(min=0)
+    canopy = cover * (height - sample_uniform(0, 0.2, terrain) * normalize_patches(detail)).clamp(min=0)
+    return canopy - canopy.mean((2, 3), keepdim=True)  # Otherwise a network learns to lower bare ground too.
 
 
 def sample_speckle(detail: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ DISCRIMINATOR_WIDTH = 48
 @dataclass(frozen=True)
 class RealisticSettings(UpscalerSettings):
     spectrum_weight: float = 0.4
-    roughness_weight: float = 2.0
+    roughness_weight: float = 6.0
     adversarial_weight: float = 0.05
     discriminator_lr: float = 0.0005
 

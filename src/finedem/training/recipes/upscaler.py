@@ -20,7 +20,7 @@ from finedem.training.examples import Examples, compute_gradient_mae, sample_exa
 from finedem.training.optimizers import create_muon_optimizer
 from finedem.training.recipe import Batch, Recipe
 
-SCALE_WEIGHTS = {2: 4, 3: 7, 4: 3, 5: 2}
+SCALE_WEIGHTS = {2: 1, 3: 2, 4: 1}
 SOURCE_WEIGHTS = dict(zip(SOURCE_TYPES, (0.27, 0.23, 0.11, 0.08, 0.13, 0.08, 0.1), strict=True))
 MUON_LAYERS = ("conv1", "conv2", "downsample", "upsample")
 SIGMA_QUANTILE, SIGMA_MULTIPLE = 0.9, 1.645  # That fraction of the errors should be within that many sigmas.
@@ -39,7 +39,7 @@ class UpscalerSettings:
     scales: tuple[int, ...] = tuple(SCALE_WEIGHTS)
     source_weights: Mapping[str, float] = field(default_factory=SOURCE_WEIGHTS.copy)
     gradient_weight: float = 0.15  # The share of the gradient error in the loss. Radar types get twice that.
-    max_ratio: float = 0.97  # A patch whose RMSE over cubic's exceeds it is penalized by `excess_weight`.
+    max_ratio: float = 0.97  # Above this RMSE over cubic's, a patch without radar errors gets `excess_weight`.
     excess_weight: float = 2.0
 
 
@@ -153,7 +153,7 @@ class UpscalerRecipe(Recipe):
         gradient_ratio = gradient_mae / (torch.cat([group.cubic_gradient_mae for group in groups]) + 1e-3)
         is_radar = torch.cat([group.source_one_hot for group in groups]) @ self.is_radar
         loss = ratio.lerp(gradient_ratio, settings.gradient_weight * (1 + is_radar))
-        loss = loss + settings.excess_weight * (ratio - settings.max_ratio).clamp(0, 0.3)
+        loss = loss + settings.excess_weight * (1 - is_radar) * (ratio - settings.max_ratio).clamp(0, 0.3)
         return {"loss": loss.mean(), "rmse_ratio": ratio.mean()}
 
     def run_step(self, batch: Batch) -> dict[str, Tensor]:
@@ -174,7 +174,7 @@ def prepare_model[Settings: UpscalerSettings](
     if unknown_names := set(options) - set(names):
         raise InvalidInputError(f"unknown setting {min(unknown_names)!r}: use one of {', '.join(names)}")
     if scale is not None and scale not in Upscaler.scales:
-        raise InvalidInputError(f"the upscaler trains at scale 2, 3, 4 or 5, not {scale}; larger scales use 4")
+        raise InvalidInputError(f"the upscaler trains at scale 2, 3 or 4, not {scale}; larger scales use 4")
     settings = dataclasses.replace(settings, **({"scales": (scale,)} if scale else {}) | dict(options))
     model = load_model(init) if init else build_model("upscaler", settings.config)
     if not isinstance(model, Upscaler) or bool(model.noise_channels) != bool(settings.config.get("noise_channels")):
