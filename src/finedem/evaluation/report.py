@@ -112,7 +112,8 @@ def choose_error_limit(views: Sequence[WindowView]) -> float:
 
 def encode_views(views: Sequence[WindowView], names: Sequence[str], error_limit: float) -> list[ViewImages]:
     """Return the first view, and as many more as MAX_IMAGE_BYTES allows."""
-    encoded, byte_count = [], 0
+    encoded: list[ViewImages] = []
+    byte_count = 0
     for view in views:
         images = encode_view(view, names, error_limit)
         byte_count += sum(map(len, (*images.hillshades.values(), *images.error_maps.values())))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 from affine import Affine
 
 from finedem.core.errors import InvalidInputError
@@ -33,9 +34,9 @@ class DemoResult:
 
 def load_sample_raster() -> ArrayRaster:
     """Return the 3″ DEM of the Jacksboro fault, Tennessee."""
-    from matplotlib import cbook
+    from matplotlib import get_data_path
 
-    with cbook.get_sample_data("jacksboro_fault_dem.npz") as sample:  # type: ignore[union-attr]
+    with np.load(Path(get_data_path(), "sample_data", "jacksboro_fault_dem.npz")) as sample:
         elevation = sample["elevation"]
         west, north = float(sample["xmin"]), float(max(sample["ymin"], sample["ymax"]))
         transform = Affine(float(sample["dx"]), 0, west, 0, -float(sample["dy"]), north)

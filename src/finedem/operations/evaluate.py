@@ -1,7 +1,6 @@
 """Runs every method of a task on windows of the user's rasters, and scores the results."""
 
 import math
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -67,7 +66,7 @@ class Evaluator:
         else:
             task_options = TaskOptions(options.thread_count, options.void_size, options.point_density)
             self.task = import_module(f"finedem.operations.evaluate_{options.task}").create_task(task_options)
-            names = (*map(os.fspath, options.methods or self.task.default_methods), self.task.baseline)
+            names = (*map(str, options.methods or self.task.default_methods), self.task.baseline)
             self.names = list(dict.fromkeys(names))
             for name in self.names:
                 self.task.check_method(name)

@@ -185,8 +185,12 @@ class PairTask(UpscaleTask):
             self.origin = find_overlap(upscaled.info, fine.info)
         baseline, reference, notices = align_rasters(upscaled, fine)
         self.notices += [*self.source.notices, *notices]
+        if options.coregister:
+            reference, self.correction = coregister_reference(baseline, reference)
         # A datum offset is the same for every method, and would hide the differences between them.
-        reference, self.correction = coregister_reference(baseline, reference, options.coregister)
+        reference, offset = coregister_reference(baseline, reference, horizontal=False)
+        shift = self.correction or replace(offset, vertical_offset=0.0)
+        self.correction = replace(shift, vertical_offset=shift.vertical_offset + offset.vertical_offset)
         self.reference = RasterView(reference)
         self.reference.info = replace(baseline.info, name=fine.info.name)
 
