@@ -1,7 +1,7 @@
 """The filler network: predicts the residual of a thin-plate spline through valid cells or survey points.
 
-The inputs are derivatives of the spline divided by its local roughness, and the output is multiplied by that
-roughness. So f(a * surface + offset) = a * f(surface) for a > 0, and the residual is zero on any plane.
+The elevation path has no bias and its features are zero on any plane. The valid mask only gates it. So
+f(a * surface + offset) = a * f(surface) for a > 0, and a plane's residual is zero.
 """
 
 import torch
@@ -9,107 +9,75 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from finedem.models.base import Architecture, GraphSignature
+from finedem.models.layers import (
+    FEATURE_COUNT,
+    MAX_GRADIENT_TO_CURVATURE,
+    ResidualBlock,
+    build_conv,
+    build_derivative_filters,
+)
 
-FEATURE_COUNT = 8
-ROUGHNESS_STRIDE = 8
-CURVATURE_GROWTH = 2.5  # The typical factor by which second differences grow when the cell size doubles.
-GRADIENT_LIMIT = 4.0  # The gradient, in units of roughness, at which its feature saturates.
-
-
-def compute_derivatives(surface: Tensor) -> tuple[Tensor, Tensor]:
-    """Return two first and three second differences. They are zero at the edges and next to NaN.
-
-    Slices rather than a convolution: cuDNN's TF32 convolutions would round the elevations.
-    """
-    center = surface[..., 1:-1, 1:-1]
-    north, south = center - surface[..., :-2, 1:-1], surface[..., 2:, 1:-1] - center
-    west, east = center - surface[..., 1:-1, :-2], surface[..., 1:-1, 2:] - center
-    row_differences = surface[..., 2:, :] - surface[..., :-2, :]
-    twist = 0.5 * (row_differences[..., 2:] - row_differences[..., :-2])
-    derivatives = torch.cat([north + south, west + east, south - north, east - west, twist], 1)
-    derivatives = F.pad(torch.where(derivatives.isnan(), 0.0, derivatives), (1, 1, 1, 1))
-    return 0.5 * derivatives[:, :2], derivatives[:, 2:]
-
-
-def blur_cells(x: Tensor, size: int) -> Tensor:
-    return F.avg_pool2d(F.pad(x, (size // 2,) * 4, "replicate"), size, 1)
-
-
-def upsample_bilinear(x: Tensor, scale: int) -> Tensor:
-    return x if scale == 1 else F.interpolate(x, scale_factor=scale, mode="bilinear")
-
-
-def compute_features(surface: Tensor, valid_mask: Tensor) -> tuple[list[Tensor], Tensor]:
-    """Return the normalized features at strides 1, 2, 4 and 8, and the roughness at stride 1."""
-    signed_mask = torch.where(surface.isnan(), 0.0, 2 * valid_mask - 1)
-    levels, energies = [], []
-    for level in range(4):
-        if level:
-            surface, signed_mask = F.avg_pool2d(surface, 2), F.avg_pool2d(signed_mask, 2)
-        gradient, curvature = compute_derivatives(surface)
-        gradient, curvature = gradient / 2**level, curvature / CURVATURE_GROWTH**level
-        levels.append((gradient, curvature, signed_mask))
-        if level < 3:
-            energies.append(F.avg_pool2d((curvature * curvature).sum(1, keepdim=True), ROUGHNESS_STRIDE >> level))
-    energy = blur_cells(energies[0] + energies[1] + energies[2], 3)
-    roughness = ((blur_cells(energy, 3) + 0.5 * blur_cells(energy, 7)) / 6 + 1e-24).sqrt()
-    level_roughness = [upsample_bilinear(roughness, ROUGHNESS_STRIDE >> level) for level in range(4)]
-    features = []
-    for (gradient, curvature, signed_mask), scale in zip(levels, level_roughness, strict=True):
-        gradient, curvature = gradient / (GRADIENT_LIMIT * scale), curvature / scale
-        saturation = 1 / (1 + (gradient * gradient).sum(1, keepdim=True)).sqrt()
-        laplacian = (curvature[:, :1] + curvature[:, 1:2]) * signed_mask
-        features.append(torch.cat([2 * saturation * gradient, saturation, curvature, signed_mask, laplacian], 1))
-    return features, level_roughness[0]
-
-
-class FillerBlock(nn.Module):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.conv1 = nn.Conv2d(channels, channels, 3, padding=1)
-        self.conv2 = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
-        nn.init.zeros_(self.conv2.weight)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.conv2(F.relu(self.conv1(x)))
+MASK_CHANNELS = 16
+CURVATURE_RADIUS = 8
 
 
 class FillerLevel(nn.Module):
-    """One U-Net level. It adds the features of its own stride, and predicts a residual at twice its resolution."""
+    """One U-Net level, gated by mask features. Each level adds a residual at its own resolution."""
 
-    def __init__(self, levels: list[list[int]]) -> None:
+    def __init__(self, levels: list[list[int]], mask_in_channels: int) -> None:
         super().__init__()
         (channels, block_count), lower_levels = levels[0], levels[1:]
-        self.stem = nn.Conv2d(FEATURE_COUNT, channels, 3, padding=1, bias=False)
-        self.blocks = nn.ModuleList(FillerBlock(channels) for _ in range(block_count))
-        self.head = nn.Conv2d(channels, 4, 3, padding=1, bias=False)
-        nn.init.zeros_(self.head.weight)
-        self.lower_level = FillerLevel(lower_levels) if lower_levels else None
+        self.mask_encoder = nn.Sequential(
+            nn.Conv2d(mask_in_channels, MASK_CHANNELS, 3, padding=1),
+            nn.SiLU(),
+            nn.Conv2d(MASK_CHANNELS, MASK_CHANNELS, 3, padding=1),
+            nn.SiLU(),
+        )
+        self.gates = nn.ModuleList(nn.Conv2d(MASK_CHANNELS, channels, 1) for _ in range(block_count))
+        self.blocks = nn.ModuleList(ResidualBlock(channels) for _ in range(block_count))
+        self.head = build_conv(channels, 1, zero_init=True)
+        self.lower_level = FillerLevel(lower_levels, MASK_CHANNELS) if lower_levels else None
         if lower_levels:
-            self.downsample = nn.Conv2d(channels, lower_levels[0][0], 2, 2, bias=False)
-            self.upsample = nn.Conv2d(lower_levels[0][0], 4 * channels, 1, bias=False)
+            self.downsample = build_conv(channels, lower_levels[0][0], 2, stride=2)
+            self.upsample = build_conv(lower_levels[0][0], 4 * channels, 1)
 
-    def forward(self, x: Tensor, features: list[Tensor]) -> tuple[Tensor, Tensor]:
-        x, lower_residual = x + self.stem(features[0]), None
-        for index, block in enumerate(self.blocks):
+    def forward(self, x: Tensor, mask_features: Tensor) -> tuple[Tensor, Tensor]:
+        mask_features, lower_residual = self.mask_encoder(mask_features), None
+        for index, (block, gate) in enumerate(zip(self.blocks, self.gates, strict=True)):
             if self.lower_level is not None and index == len(self.blocks) // 2:
-                lower_output, lower_residual = self.lower_level(self.downsample(x), features[1:])
+                lower_output, lower_residual = self.lower_level(self.downsample(x), F.avg_pool2d(mask_features, 2))
                 x = x + F.pixel_shuffle(self.upsample(lower_output), 2)
-            x = block(x)
-        residual = F.pixel_shuffle(self.head(x).float().contiguous(), 2)
-        return x, residual if lower_residual is None else residual + 1.5 * upsample_bilinear(lower_residual, 2)
+            x = block(x, torch.sigmoid(gate(mask_features)))
+        residual = self.head(x).float()
+        if lower_residual is not None:
+            residual = residual + 1.5 * F.interpolate(lower_residual, scale_factor=2, mode="bilinear")
+        return x, residual
 
 
 class Filler(Architecture):
-    """A U-Net at strides 2, 4 and 8. `levels` holds the [channel count, block count] of each."""
+    """`levels` holds the [channel count, block count] of each U-Net level, from stride 1."""
 
-    alignment = ROUGHNESS_STRIDE
     halo = 40  # The effective receptive radius: farther cells have almost no influence.
+    filters: Tensor
 
     def __init__(self, levels: list[list[int]]) -> None:
         super().__init__()
-        self.stem = nn.Conv2d(FEATURE_COUNT, levels[0][0], 4, 2, 1, bias=False)
-        self.backbone = FillerLevel(levels)
+        self.alignment = 2 ** (len(levels) - 1)
+        self.register_buffer("filters", build_derivative_filters(), persistent=False)
+        self.stem, self.backbone = build_conv(2 * FEATURE_COUNT, levels[0][0]), FillerLevel(levels, 1)
+
+    def compute_features(self, surface: Tensor) -> Tensor:
+        """Return derivatives. The gradient is soft-clipped to the curvature nearby: within a void there is little."""
+        responses = F.conv2d(surface, self.filters)
+        responses = torch.where(responses.isnan(), 0.0, responses)
+        gradient, curvature = responses[:, :2], responses[:, 2:]
+        squared_limit = (curvature * curvature).sum(1, keepdim=True) * MAX_GRADIENT_TO_CURVATURE**2
+        for rows, columns in ((CURVATURE_RADIUS, 0), (0, CURVATURE_RADIUS)):
+            size = (2 * rows + 1, 2 * columns + 1)
+            squared_limit = F.avg_pool2d(squared_limit, size, 1, (rows, columns), count_include_pad=False)
+        squared_norm = (gradient * gradient).sum(1, keepdim=True)
+        gradient = gradient * (squared_limit / (squared_limit + squared_norm + 1e-30)).sqrt()
+        return F.pad(torch.cat([gradient, curvature], 1), (1, 1, 1, 1))
 
     def forward(self, surface: Tensor, valid_mask: Tensor) -> Tensor:
         """Return the residual to add to `surface`, in which NaN marks cells outside the raster or its footprint.
@@ -117,10 +85,11 @@ class Filler(Architecture):
         Both inputs are (N, 1, H, W), where H and W are multiples of `alignment` and at least 24.
         """
         with torch.autocast(surface.device.type, enabled=False):
-            features, roughness = compute_features(surface, valid_mask)
+            features = self.compute_features(surface)
+        x = torch.cat([features * valid_mask, features * (1 - valid_mask)], 1)
         if self.training:
-            features = [feature.contiguous(memory_format=torch.channels_last) for feature in features]
-        return self.backbone(self.stem(features[0]), features[1:])[1] * roughness
+            x = x.contiguous(memory_format=torch.channels_last)
+        return self.backbone(self.stem(x), torch.where(surface.isnan(), 0.0, 2 * valid_mask - 1))[1]
 
     def describe_graphs(self) -> dict[str, GraphSignature]:
         inputs = {"surface": torch.zeros(1, 1, 64, 64), "valid_mask": torch.ones(1, 1, 64, 64)}

@@ -26,17 +26,17 @@ CONTOUR_COPY_COUNT = 12
 
 @dataclass(frozen=True)
 class FillerSettings:
-    levels: list[list[int]] = field(default_factory=lambda: [[32, 2], [48, 4], [64, 3]])
+    levels: list[list[int]] = field(default_factory=lambda: [[16, 2], [32, 2], [48, 2], [64, 2]])
     patch_size: int = 80
     batch_size: int = 128
     patches_per_mask: int = 640  # They share one factorization.
     masks_per_shuffle: int = 64
-    muon_lr: float = 0.008
+    muon_lr: float = 0.006
     adam_lr: float = 0.001
     weight_decay: float = 0.03
 
 
-SETTINGS = {"filler": FillerSettings(), "gridder": FillerSettings([[64, 4], [64, 3], [48, 2]], 96, 96)}
+SETTINGS = {"filler": FillerSettings(), "gridder": FillerSettings(patch_size=96, batch_size=96)}
 CPU_SETTINGS = {"patch_size": 56, "batch_size": 8, "patches_per_mask": 16, "masks_per_shuffle": 24}
 
 
