@@ -2,29 +2,32 @@
 
 import numpy as np
 
-RUN_LENGTH = 8  # In cells. Reprojection rotates the grid, so a duplicate spans only part of a row.
-MIN_DUPLICATE_FRACTION = 0.02
-MIN_RUN_COUNT = 8
+MAX_RUN_LENGTH = 10  # The most copies of one row that are recognized.
+STEEP_QUANTA = 3.5  # Below this step between cells, rounding alone makes neighbours equal.
+MIN_DUPLICATE_FRACTION = 0.04
+MIN_DUPLICATE_COUNT = 40
 
 
-def measure_duplicated_rows(samples: np.ndarray) -> float:
-    """Return the fraction of runs of cells that equal the adjacent row's, counting only those on a cross slope."""
-    count, height, width = samples.shape
-    run_count = width // RUN_LENGTH
-    runs = samples[..., : run_count * RUN_LENGTH].reshape(count, height, run_count, RUN_LENGTH)
-    is_valid = np.isfinite(runs).all(-1)
-    changed_counts = (runs[:, 1:] != runs[:, :-1]).sum(-1)
-    # Water, terraces and a slope along the row also repeat rows, but not between rows that differ in every cell.
-    is_changed = (changed_counts >= RUN_LENGTH - 1) & is_valid[:, 1:] & is_valid[:, :-1]
-    has_relief = (np.diff(runs) != 0).any(-1)[:, 1:]
-    is_near_change = is_changed.any(1, keepdims=True) & (np.sum(changed_counts > 0, 1, keepdims=True) > 1)
-    is_sharp = is_changed.sum(1, keepdims=True) >= 0.6 * np.sum(changed_counts > 0, 1, keepdims=True)
-    duplicate_count = np.sum((changed_counts == 0) & has_relief & is_near_change & is_sharp)
-    return float(duplicate_count / (duplicate_count + is_changed.sum())) if duplicate_count >= MIN_RUN_COUNT else 0.0
+def has_duplicated_rows(samples: np.ndarray, steep_step: float) -> bool:
+    """Return whether many pairs of adjacent cells equal the pair above them.
+
+    Reprojection rotates the grid, so that a duplicate may span only a few cells of a row. Water and terraces also
+    have equal cells, so a pair counts only with a steep step within it, and others above and below it.
+    """
+    steps = abs(np.diff(samples, axis=1))
+    steps = np.maximum(steps[..., 1:], steps[..., :-1])
+    steep_counts = np.cumsum(steps > steep_step, 1, np.int16)
+    has_steep_step = steep_counts[:, MAX_RUN_LENGTH:] > steep_counts[:, :-MAX_RUN_LENGTH]
+    interior = slice(MAX_RUN_LENGTH + 1, -MAX_RUN_LENGTH)
+    mask = (abs(np.diff(samples[:, 1:][:, interior])) > steep_step) & np.isfinite(steps[:, interior])
+    mask &= has_steep_step[:, : -MAX_RUN_LENGTH - 1] & has_steep_step[:, MAX_RUN_LENGTH + 1 :]
+    duplicate_count = np.sum(mask & (steps[:, interior] == 0))
+    return bool(duplicate_count >= max(MIN_DUPLICATE_COUNT, MIN_DUPLICATE_FRACTION * mask.sum()))
 
 
-def describe_duplication(samples: np.ndarray) -> str | None:
-    """Return a phrase such as "30% of columns" for `samples` (count, height, width), or None without duplicates."""
-    fractions = {"rows": measure_duplicated_rows(samples), "columns": measure_duplicated_rows(samples.mT)}
-    phrases = [f"{value:.0%} of {name}" for name, value in fractions.items() if value >= MIN_DUPLICATE_FRACTION]
-    return " and ".join(phrases) or None
+def find_duplicated_axes(samples: np.ndarray, quantum: float | None) -> list[str]:
+    """Return those of "rows" and "columns" that have duplicates in `samples` (count, height, width)."""
+    steps = abs(np.diff(samples))
+    steep_step = STEEP_QUANTA * (quantum or float(steps.min(initial=np.inf, where=steps > 0)))
+    views = {"rows": samples, "columns": samples.mT}
+    return [name for name, view in views.items() if has_duplicated_rows(view, steep_step)]

@@ -4,28 +4,37 @@ import math
 
 import numpy as np
 
-from finedem.core.duplication import describe_duplication
+from finedem.core.duplication import find_duplicated_axes
 from finedem.core.errors import InvalidInputError
 from finedem.core.quantization import METRES_PER_FOOT, detect_quantum
 from finedem.core.raster import METHOD_TAG, SOURCE_TYPE_TAG, Raster, RasterInfo
 from finedem.core.sampling import sample_windows
+from finedem.core.source_classifier import estimate_log_likelihoods
+from finedem.core.source_decision import ARC_SECOND_M, Metadata, choose_source_type
 from finedem.core.source_types import RADAR_SOURCE_TYPES, SOURCE_TYPES, SourceProfile
 
-WINDOW_SIZE, WINDOW_COUNT = 64, 16
-ARC_SECOND_M = 30.87  # Along a meridian; it varies by 0.5% with latitude.
+MAX_WINDOW_SIZE, WINDOW_COUNT = 64, 16
+EVIDENCE = {
+    "generic": "the elevations show no other type clearly",
+    "area": "the elevations look like cell means",
+    "point": "the elevations look like point samples",
+    "antialiased": "the elevations look antialiased",
+    "srtm1": "the elevations have radar blur and noise",
+    "srtm3": "the elevations are consistent with SRTM 3″",
+    "copernicus": "the elevations have radar blur and noise",
+}
 
 
 def detect_source(raster: Raster, source_type: str = "auto") -> SourceProfile:
     """Return the profile of `raster`. A `source_type` other than "auto" is validated and used as given."""
     if source_type != "auto" and source_type not in SOURCE_TYPES:
         raise InvalidInputError(f"source type must be auto, {', '.join(SOURCE_TYPES)}, not {source_type!r}")
-    samples = read_samples(raster)
-    quantum, duplication = detect_quantum(samples), describe_duplication(samples)
-    info, notices = raster.info, []
-    if duplication:
-        notices.append(f"{duplication} are duplicates, so {info.name} was already resampled: start from the original")
+    samples, info, notices = read_samples(raster), raster.info, []
+    quantum = detect_quantum(samples)
+    if duplicated_axes := " and ".join(find_duplicated_axes(samples, quantum)):
+        notices.append(f"duplicated {duplicated_axes} show that {info.name} was already resampled: use the original")
     if METHOD_TAG in info.tags:
-        notices.append(f"finedem already upscaled {info.name}: start from the original")
+        notices.append(f"finedem already upscaled {info.name}: use the original")
     if source_type != "auto":
         reason = "as requested"
     elif METHOD_TAG in info.tags:
@@ -33,26 +42,45 @@ def detect_source(raster: Raster, source_type: str = "auto") -> SourceProfile:
     elif info.tags.get(SOURCE_TYPE_TAG) in SOURCE_TYPES:
         source_type, reason = info.tags[SOURCE_TYPE_TAG], f"from the {SOURCE_TYPE_TAG} tag"
     else:
-        spacing = cell_size[0] if (cell_size := info.cell_size) else math.nan
-        source_type, reason = apply_metadata_rule(info, spacing, quantum)
-        if source_type == "generic" and 20 <= spacing <= 130:
-            notices.append(f"if {info.name} is a radar product, pass --source-type {', '.join(RADAR_SOURCE_TYPES)}")
+        metadata = read_metadata(info, quantum, bool(duplicated_axes))
+        source_type, reason = estimate_source_type(samples, quantum, metadata)
+        if source_type not in RADAR_SOURCE_TYPES and metadata.has_radar_spacing:
+            notices.append(f"if {info.name} is a radar product, pass --source-type srtm1, srtm3 or copernicus")
     return SourceProfile(source_type, reason, quantum, tuple(notices))
 
 
 def read_samples(raster: Raster) -> np.ndarray:
-    windows = sample_windows(raster, WINDOW_SIZE, WINDOW_COUNT)
-    samples = np.full((len(windows), WINDOW_SIZE, WINDOW_SIZE), np.nan, raster.dtype)
-    for sample, window in zip(samples, windows, strict=True):
-        sample[: window.height, : window.width] = raster.read_window(window)
-    return samples
+    """Return a (count, height, width) sample of windows, whose size lets them cover a small raster."""
+    side = min(raster.shape)
+    size = side // math.ceil(side / MAX_WINDOW_SIZE) if side > MAX_WINDOW_SIZE else MAX_WINDOW_SIZE
+    windows = sample_windows(raster, size, WINDOW_COUNT)
+    return np.stack([raster.read_window(window) for window in windows]) if windows else np.empty((0, 1, 1))
 
 
-def apply_metadata_rule(info: RasterInfo, spacing: float, quantum: float | None) -> tuple[str, str]:
+def measure_row_spacing(info: RasterInfo) -> float | None:
+    """Return the north-south spacing in metres. The two commonest kinds of CRS skip pyproj's 70 ms import."""
+    if info.grid and info.grid.crs and not info.array_cell_size:
+        crs, resolution = info.grid.crs, info.grid.resolution[0]
+        if crs.startswith('GEOGCS["WGS 84"') and 'UNIT["degree"' in crs:
+            return resolution * 3600 * ARC_SECOND_M
+        if crs.startswith("PROJCS") and '"Transverse_Mercator"' in crs and 'UNIT["metre"' in crs:
+            return resolution
+    return cell_size[0] if (cell_size := info.cell_size) else None
+
+
+def read_metadata(info: RasterInfo, quantum: float | None, has_duplicates: bool) -> Metadata:
+    # Files often leave feet undeclared, and an array has no unit.
     unit_sizes = (info.metres_per_unit, 1.0, METRES_PER_FOOT)
-    if quantum and any(math.isclose(quantum * size, 1, rel_tol=2e-3) for size in unit_sizes):
-        if 20 <= spacing <= 130:
-            return "srtm1" if spacing < 45 else "srtm3", f"whole metres at a spacing of {spacing:.0f} m"
-    elif any(math.isclose(spacing, count * ARC_SECOND_M, rel_tol=0.006) for count in (1, 3)):
-        return "copernicus", f"floating-point elevations on a {spacing / ARC_SECOND_M:.0f}″ grid"
-    return "generic", "no evidence of a radar product"
+    has_whole_metres = any(math.isclose((quantum or 0) * size, 1, rel_tol=2e-3) for size in unit_sizes)
+    crs = info.grid.crs if info.grid else None
+    is_other_crs = crs is not None and ("PROJC" in crs or '"WGS 84' not in crs)
+    return Metadata(measure_row_spacing(info), has_whole_metres, has_duplicates, is_other_crs)
+
+
+def estimate_source_type(samples: np.ndarray, quantum: float | None, metadata: Metadata) -> tuple[str, str]:
+    """Return the source type and the reason for it."""
+    log_likelihoods = estimate_log_likelihoods(samples, quantum)
+    if log_likelihoods is None:
+        return "generic", "too little relief to estimate the type"
+    source_type = choose_source_type(metadata, log_likelihoods)
+    return source_type, f"{metadata.describe()}; {EVIDENCE[source_type]}"

@@ -56,7 +56,7 @@ def add_source_error(
 
 
 def compute_local_gradient(elevation: np.ndarray, cell_size: tuple[float, float]) -> np.ndarray:
-    """Return the root mean square gradient around each cell, ignoring voids, less SOURCE_ERROR_HALO - 1 cells a side."""
+    """Return the RMS gradient around each cell, ignoring voids. It loses SOURCE_ERROR_HALO - 1 cells a side."""
     row_gradient = (elevation[2:, 1:-1] - elevation[:-2, 1:-1]) / np.float32(2 * cell_size[0])
     column_gradient = (elevation[1:-1, 2:] - elevation[1:-1, :-2]) / np.float32(2 * cell_size[1])
     squares = row_gradient**2 + column_gradient**2
