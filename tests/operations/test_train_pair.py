@@ -91,3 +91,9 @@ def test_a_mismatched_pair_is_refused(pair_paths, tmp_path, fine, transform, fla
     result = run_cli("train", fine_path, model_path, "--coarse", pair_paths[1], "--steps", 1, *flags)
     assert_one_line_error(result, fragment)
     assert not model_path.exists()
+
+
+def test_read_options_can_apply_to_one_raster(pair_paths, tmp_path):
+    command = ("train", pair_paths[0], tmp_path / "model.safetensors", "--coarse", pair_paths[1], "--bidx", 2)
+    assert_one_line_error(run_cli(*command, "--read-options-for", "fine"), "fine.tif")
+    assert_one_line_error(run_cli(*command, "--read-options-for", "coarse"), "coarse.tif")

@@ -9,7 +9,7 @@ from finedem.training.recipes.pair import LOSS_MARGIN, PairRecipe, PairSettings,
 from finedem.training.resampling import interpolate_subcells
 from tests.support import generate_terrain
 
-SETTINGS = PairSettings(patch_size=16, batch_size=4)
+SETTINGS = PairSettings(patch_size=16, batch_size=4, is_transposed=True)
 
 
 def create_recipe(coarse, reference):

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -86,6 +86,10 @@ def run_train(
     encoding: options.Encoding = None,
     variable: options.Variable = None,
     src_crs: options.SrcCrs = None,
+    read_options_for: Annotated[
+        Literal["both", "fine", "coarse"],
+        Option(help="With --coarse, the rasters that the five options above apply to."),
+    ] = "both",
     overwrite: options.Overwrite = False,
     threads: options.Threads = None,
     device: options.Device = "cpu",
@@ -95,6 +99,13 @@ def run_train(
     from finedem.operations.train import train_model
 
     assignments = options.parse_assignments(recipe_option, "--recipe-option")
+    read_options = {
+        "bidx": bidx,
+        "src_nodata": src_nodata,
+        "encoding": encoding,
+        "variable": variable,
+        "src_crs": src_crs,
+    }
     with show_progress() as progress:
         result = train_model(
             data,
@@ -109,11 +120,8 @@ def run_train(
             recipe_options={name: parse_value(value) for name, value in assignments.items()},
             resume=resume,
             seed=seed,
-            bidx=bidx,
-            src_nodata=src_nodata,
-            encoding=encoding,
-            variable=variable,
-            src_crs=src_crs,
+            read_options={} if read_options_for == "coarse" else read_options,
+            coarse_read_options={} if read_options_for == "fine" else read_options,
             overwrite=overwrite,
             threads=threads,
             device=device,

@@ -81,7 +81,8 @@ def collect_regions(data: TrainingData, regions: Iterator[Region], max_cell_coun
 def open_fine_rasters(paths: Sequence[PathLike], options: TrainOptions, stack: ExitStack) -> list[Raster]:
     """Return one mosaic if the files are tiles of one grid, and otherwise each file."""
     try:
-        mosaic = stack.enter_context(open_mosaic(paths, **options.read_options))
+        mosaic = open_mosaic(paths, **options.read_options)
+        stack.callback(mosaic.close)
         covered_count = sum(math.prod(window.shape) for _, window in mosaic.members)
         if covered_count >= MIN_MOSAIC_COVERAGE * math.prod(mosaic.shape):
             return [mosaic]
@@ -168,7 +169,10 @@ def check_agreement(data: TrainingData, fine_name: str, coarse_name: str) -> Non
 
 def load_pair_data(paths: Sequence[PathLike], coarse_path: PathLike, options: TrainOptions) -> TrainingData:
     """Return regions of the coarse product, with the fine DEM warped onto their subcells and co-registered."""
-    with open_mosaic(paths, **options.read_options) as fine, open_mosaic(coarse_path) as stored_coarse:
+    with (
+        open_mosaic(paths, **options.read_options) as fine,
+        open_mosaic(coarse_path, **options.coarse_read_options) as stored_coarse,
+    ):
         coarse = orient_north_up(stored_coarse)
         scale, density = choose_pair_scale(fine, coarse, options.scale)
         data = TrainingData(scale, source=detect_source(coarse, options.source_type))

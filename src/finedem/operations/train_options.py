@@ -40,16 +40,9 @@ class TrainOptions:
     threads: int | None = None
     resume: bool = False
     overwrite: bool = False
-    bidx: int = 1
-    src_nodata: float | None = None
-    encoding: str | None = None
-    variable: str | None = None
-    src_crs: str | None = None
+    read_options: Mapping[str, Any] = field(default_factory=dict)  # Of `open_raster`, such as `src_nodata`.
+    coarse_read_options: Mapping[str, Any] = field(default_factory=dict)
     progress: ProgressCallback = field(default=ignore_progress, repr=False)
-
-    @property
-    def read_options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("bidx", "src_nodata", "encoding", "variable", "src_crs")}
 
 
 @dataclass(frozen=True)

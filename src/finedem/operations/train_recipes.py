@@ -83,7 +83,8 @@ def create_simulation_recipe(
         return create_recipe(choice.name, sampler, data.scale, choice.init, options.recipe_options)
     check_recipe_options(options.recipe_options, UpscalerSettings)
     source_weights = CLEAN_SOURCE_WEIGHTS if options.source_type == "auto" else {options.source_type: 1.0}
-    settings = fit_patches(sampler, data.scale, options.scale is None) | {"source_weights": source_weights}
+    settings = fit_patches(sampler, data.scale, options.scale is None)
+    settings["source_weights"] = source_weights
     if choice.init and choice.name in UPSCALER_NAMES:
         settings |= FINE_TUNING_RATES
     recipe = create_recipe(choice.name, sampler, None, choice.init, settings | dict(options.recipe_options))

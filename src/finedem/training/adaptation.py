@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ from finedem.training.loop import TrainingOptions, Validation, train_recipes
 from finedem.training.recipes.pair import PairRecipe, PairSettings, build_residual_pair, predict_residual
 from finedem.training.resampling import DOWNSAMPLING_METHODS, build_downsampling_kernel
 
-SETTINGS = PairSettings(muon_lr=0.0005, adam_lr=0.0001, patch_size=32, gradient_weight=0.15)
+SETTINGS = PairSettings(muon_lr=0.0005, adam_lr=0.0001, patch_size=32, gradient_weight=0.15, is_transposed=True)
 STEP_COUNT, VALIDATION_INTERVAL_STEPS = 100, 20
 CONTEXT_WIDTH = 12  # Coarse cells around a scored block.
 
@@ -94,9 +95,10 @@ def fine_tune_model(model_file: ModelFile, windows: Sequence[np.ndarray], task: 
     assert isinstance(model, Upscaler)
     pair_recipe = PairRecipe(model, pairs, task.source_type, SETTINGS, task.device)
     recipe, source_one_hot = AveragedRecipe(pair_recipe), pair_recipe.source_one_hot
+    averaged_model = cast("Upscaler", recipe.model)
     original_errors = compute_squared_errors(model, holdout.test_blocks, source_one_hot)
     validation = Validation(
-        lambda: compute_squared_errors(recipe.model, holdout.validation_blocks, source_one_hot).sum(),
+        lambda: compute_squared_errors(averaged_model, holdout.validation_blocks, source_one_hot).sum(),
         VALIDATION_INTERVAL_STEPS,
     )
     options = TrainingOptions(
@@ -108,7 +110,7 @@ def fine_tune_model(model_file: ModelFile, windows: Sequence[np.ndarray], task: 
         description="Adapting",
     )
     state = train_recipes({"adaptation": recipe}, options)
-    errors = compute_squared_errors(recipe.model, holdout.test_blocks, source_one_hot)
+    errors = compute_squared_errors(averaged_model, holdout.test_blocks, source_one_hot)
     error_ratio = math.sqrt(errors.sum() / original_errors.sum()) if original_errors.any() else 1.0
     win_count = int((errors < original_errors).sum())
     return Adaptation(replace_weights(model_file, recipe.model), state.step_count, error_ratio, win_count, len(errors))

@@ -32,7 +32,7 @@ class PairSettings:
     batch_size: int = 8
     gradient_weight: float = 0.3  # The share of the gradient error in the loss.
     is_flipped: bool = True
-    is_transposed: bool = True
+    is_transposed: bool = False  # Geographic cells are not square, and radar errors differ along the two axes.
 
 
 class ResidualPair(NamedTuple):
