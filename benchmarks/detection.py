@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
+import rasterio.shutil
 from rasterio.vrt import WarpedVRT
 
 from benchmarks.accuracy import crop_void_free_square, degrade_window, upscale_interior
@@ -95,8 +96,7 @@ def reproject_pair(pair: Pair, kernel: str, is_float: bool, directory: Path) -> 
         crs = f"EPSG:{(32601 if latitude > 0 else 32701) + int(longitude + 180) // 6}"
         dtype = "float32" if is_float else source.dtypes[0]
         with WarpedVRT(source, crs=crs, resampling=GDAL_KERNELS[kernel], dtype=dtype, nodata=-32768) as warped:
-            with rasterio.open(path, "w", **warped.meta | {"driver": "GTiff"}) as output:
-                output.write(warped.read())
+            rasterio.shutil.copy(warped, path, driver="GTiff")
     return replace(pair, coarse_path=path)
 
 

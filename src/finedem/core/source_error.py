@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from finedem.core.errors import InvalidInputError
+from finedem.core.neighborhoods import crop_border
 from finedem.core.raster import RasterInfo
 
 SMOOTHING_WEIGHTS = np.array([1, 2, 3, 4, 3, 2, 1], np.float32)
@@ -47,16 +48,21 @@ def add_source_error(
         return np.hypot(sigma, np.float32(source_error / info.metres_per_unit))
     if source_type not in RADAR_PRODUCTS:
         return sigma
-    product, margin = RADAR_PRODUCTS[source_type], halo - SOURCE_ERROR_HALO
-    height, width = elevation.shape
-    elevation_m = elevation[margin : height - margin, margin : width - margin] * np.float32(info.metres_per_unit)
-    gradient = compute_local_gradient(elevation_m, info.cell_size or (product.spacing, product.spacing))
-    error = np.hypot(np.float32(product.level_error), SLOPE_ERROR * gradient) / np.float32(info.metres_per_unit)
-    return np.hypot(sigma, upsample_linear(error, len(sigma) // (height - 2 * halo)))
+    error = estimate_radar_error(crop_border(elevation, halo - SOURCE_ERROR_HALO), source_type, info)
+    return np.hypot(sigma, upsample_linear(error, len(sigma) // (len(elevation) - 2 * halo)))
+
+
+def estimate_radar_error(
+    elevation: np.ndarray, source_type: str, info: RasterInfo, slope_error: float = SLOPE_ERROR
+) -> np.ndarray:
+    """Return the standard error of coarse cells, in their unit. It loses SOURCE_ERROR_HALO - 1 cells a side."""
+    product, metres_per_unit = RADAR_PRODUCTS[source_type], np.float32(info.metres_per_unit)
+    gradient = compute_local_gradient(elevation * metres_per_unit, info.cell_size or (product.spacing, product.spacing))
+    return np.hypot(np.float32(product.level_error), np.float32(slope_error) * gradient) / metres_per_unit
 
 
 def compute_local_gradient(elevation: np.ndarray, cell_size: tuple[float, float]) -> np.ndarray:
-    """Return the RMS gradient around each cell, ignoring voids. It loses SOURCE_ERROR_HALO - 1 cells a side."""
+    """Return the RMS gradient around each cell, ignoring voids."""
     row_gradient = (elevation[2:, 1:-1] - elevation[:-2, 1:-1]) / np.float32(2 * cell_size[0])
     column_gradient = (elevation[1:-1, 2:] - elevation[1:-1, :-2]) / np.float32(2 * cell_size[1])
     squares = row_gradient**2 + column_gradient**2

@@ -26,6 +26,9 @@ STEM_WIDTH, EMBEDDING_WIDTH, HEAD_COUNT, HIDDEN_WIDTH = 96, 48, 2, 64
 BATCH_SIZE, PATCHES_PER_WINDOW = 32, 320
 LABEL_SMOOTHING = 0.004  # Bounds the logits, so that no single window outweighs the others.
 
+# Rasters of the train split on which the priors and regrets of core.source_decision are set.
+HELD_OUT_NAMES = ["bukhansan", "cheviot", "deathvalley", "gabilan", "kamloops", "maungawhau", "oberammergau", "okutama", "ozarks", "riceridge", "skrzyczne", "tatra", "tirol-mal", "usk-east", "washington-slide"]
+
 
 def sample_patches(windows: Tensor) -> Tensor:
     """Return (count, PATCHES_PER_WINDOW, 49) patches with relief, without planes, in one random orientation."""
@@ -80,11 +83,8 @@ class ClassifierRecipe(Recipe):
 
     def generate_batches(self) -> Iterator[Batch]:
         while True:
-            windows, quanta, labels = (
-                tensor[indices]
-                for indices in [torch.randint(len(self.examples.labels), (BATCH_SIZE,))]
-                for tensor in self.examples
-            )
+            indices = torch.randint(len(self.examples.labels), (BATCH_SIZE,))
+            windows, quanta, labels = (tensor[indices] for tensor in self.examples)
             yield [sample_patches(windows), quanta[:, 0], labels]
 
     def run_step(self, batch: Batch) -> dict[str, Tensor]:
@@ -105,12 +105,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m finedem.training.source_classifier", description=__doc__)
     parser.add_argument("packed_directory", type=Path)
     parser.add_argument("output_path", type=Path)
-    parser.add_argument("--examples", type=int, default=40_000)
-    parser.add_argument("--steps", type=int, default=12_000)
+    parser.add_argument("--examples", type=int, default=32_000)
+    parser.add_argument("--steps", type=int, default=7000)
     options = parser.parse_args(arguments)
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     torch.manual_seed(0)
-    examples = ExampleGenerator(read_packed_corpus(options.packed_directory)).generate_examples(options.examples)
+    rasters = [raster for raster in read_packed_corpus(options.packed_directory) if raster.name not in HELD_OUT_NAMES]
+    examples = ExampleGenerator(rasters).generate_examples(options.examples)
     save_file(train_classifier(examples, options.steps), options.output_path)
 
 
