@@ -10,7 +10,7 @@ from finedem.io.gdal_band import GdalBand
 from finedem.io.gdal_runtime import GDAL_ERRORS, describe_error
 from finedem.io.netcdf import GmtBand, is_gmt_grid
 from finedem.io.paths import Location, is_gdal_name, locate_dataset, translate_read_errors
-from finedem.io.text_band import TextBand, decode_text
+from finedem.io.text_band import TextBand
 from finedem.io.text_header import parse_header
 from finedem.io.xyz import XyzBand, is_table
 
@@ -64,8 +64,8 @@ def open_single_band_format(location: Location, name: str, head: bytes) -> Store
         return GmtBand(location.path, name)
     if b"\0" in head[:512] or head.startswith(tuple(REMEDIES_BY_SIGNATURE)):
         return None
-    with location.open_stream() as stream:
-        text = decode_text(stream).read(HEAD_LENGTH)
+    with location.open_text() as file:
+        text = file.read(HEAD_LENGTH)
     if header := parse_header(text, name):
         return TextBand(location, name, header)
     return XyzBand(location, name) if is_table(location) else None

@@ -53,6 +53,13 @@ def resolve_driver(path: PathLike, driver: str | None) -> str:
     return drivers[driver.lower()]
 
 
+def get_driver_suffix(driver: str | None) -> str:
+    driver = resolve_driver("", driver)
+    suffixes = [suffix for suffix, name in DRIVERS_BY_SUFFIX.items() if suffix and name == driver]
+    suffixes += [f".{extension}" for extension, name in raster_driver_extensions().items() if name == driver]
+    return ".tif" if driver == "COG" else (*suffixes, f".{driver.lower()}")[0]
+
+
 def resolve_nodata(nodata: float | None, dtype: str) -> float | None:
     """Return the nodata value as `dtype` stores it. A uint8 mask has none."""
     if dtype == "uint8":

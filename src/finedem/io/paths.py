@@ -1,5 +1,7 @@
 """From the paths that users give to the datasets that they mean: directories, archives and header files."""
 
+import glob
+import io
 import lzma
 import os
 import re
@@ -56,6 +58,11 @@ class Location:
             with import_module(module_name).open(self.path, "rb") as stream:
                 yield stream
 
+    @contextmanager
+    def open_text(self) -> Iterator[IO[str]]:
+        with self.open_stream() as stream, decode_text(stream) as file:
+            yield file
+
     def list_siblings(self, suffix: str) -> list[Location]:
         """Return where a sidecar with `suffix` can be."""
         spellings = (suffix, suffix.upper())
@@ -63,6 +70,10 @@ class Location:
             return [Location(self.path, str(PurePosixPath(self.member).with_suffix(each))) for each in spellings]
         path = self.path.with_suffix("") if self.path.suffix.lower() in COMPRESSION_MODULES else self.path
         return [Location(path.with_suffix(each)) for each in spellings]
+
+
+def decode_text(stream: IO[bytes]) -> io.TextIOWrapper:
+    return io.TextIOWrapper(stream, "utf-8-sig", "replace")
 
 
 @contextmanager
@@ -105,7 +116,8 @@ def locate_dataset(path: PathLike, variable: str | None) -> Location:
 
 
 def choose_member(path: Path, name: str, variable: str | None) -> str:
-    members = select_raster_names(zipfile.ZipFile(path).namelist())
+    with zipfile.ZipFile(path) as archive:
+        members = select_raster_names(archive.namelist())
     if not members:
         raise InvalidInputError(f"{name} holds no file with a raster's extension: extract it, and name the raster")
     return choose_layer(name, members, variable)
@@ -155,11 +167,19 @@ def expand_directories(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
     expanded: dict[str, PathLike] = {}
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         is_collection = Path(path).is_dir() and not is_dataset_directory(Path(path))
-        for member_path in list_directory(Path(path)) if is_collection else [path]:
+        for member_path in list_directory(Path(path)) if is_collection else expand_wildcards(path):
             expanded.setdefault(os.path.realpath(member_path), member_path)
     if not expanded:
         raise InvalidInputError("no input was given: name a raster or a directory of rasters")
     return list(expanded.values())
+
+
+def expand_wildcards(path: PathLike) -> list[PathLike]:
+    """Windows shells and Python callers pass tiles/*.tif as it is."""
+    name = os.fspath(path)
+    is_pattern = "*" in name and not is_gdal_name(name.removeprefix(Path(name).drive)) and not os.path.lexists(name)
+    matches = sorted(glob.glob(name)) if is_pattern else []  # noqa: PTH207
+    return [*matches] or [path]
 
 
 def list_directory(directory: Path) -> list[Path]:

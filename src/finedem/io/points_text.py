@@ -16,10 +16,10 @@ import numpy as np
 
 from finedem.core.errors import FinedemError, InvalidInputError
 from finedem.core.point_source import PointChunk, PointSource
-from finedem.io.paths import Location
+from finedem.io.paths import Location, decode_text
 from finedem.io.points_columns import Columns, match_header, match_names, match_roles
 from finedem.io.points_numbers import choose_decimal_mark, is_number, parse_number
-from finedem.io.text_band import decode_text, read_prj_file
+from finedem.io.text_band import read_prj_file
 
 DELIMITERS = ";\t|, "  # By preference: a comma beside a semicolon is a decimal comma, and a space is padding.
 DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}

@@ -4,10 +4,10 @@ import io
 import re
 import tempfile
 import threading
+import weakref
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
-from typing import IO
 
 import numpy as np
 from rasterio.crs import CRS
@@ -27,10 +27,6 @@ MAX_SPOOL_MEMORY_BYTES = 4 * 2**20
 SEPARATORS = str.maketrans(dict.fromkeys('\n\t;"\x1a\x00', " "))
 NULL_PATTERN = r"\*|null|none|nodata|na|#?n/a|-?nan\(\w*\)|-?1\.#(?:ind|qnan|inf)\d*"
 COMMA_SEPARATOR_PATTERN = re.compile(r"\.|,(?:[^ ,]*,| |$)")  # A decimal comma goes with none of these.
-
-
-def decode_text(stream: IO[bytes]) -> io.TextIOWrapper:
-    return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
 
 
 class TextBand(StoredBand):
@@ -72,6 +68,7 @@ class TextBand(StoredBand):
                 if self.parser is None:
                     self.parser = self.generate_values()
                     self.spool = tempfile.SpooledTemporaryFile(MAX_SPOOL_MEMORY_BYTES)  # noqa: SIM115
+                    self.close_spool = weakref.finalize(self, self.spool.close)
                 if self.spool.seek(0, io.SEEK_END) < window.row_stop * line_length * itemsize:
                     parser, self.parser = self.parser, None  # After an error, the next read starts again.
                     self.spool.write(next(parser).tobytes())
@@ -87,8 +84,7 @@ class TextBand(StoredBand):
         """Yield chunks of values. The last is withheld until their count is known to match the header."""
         expected_count, count = self.shape[0] * self.shape[1], 0
         last_values = np.empty(0, self.dtype)
-        with translate_read_errors(self.info.name), self.location.open_stream() as stream:
-            file = decode_text(stream)
+        with translate_read_errors(self.info.name), self.location.open_text() as file:
             file.read(self.header.length)
             remainder = ""
             while text := remainder + (chunk := file.read(CHUNK_LENGTH)):
@@ -130,7 +126,7 @@ class TextBand(StoredBand):
         with self.lock:
             if self.parser is not None:
                 self.parser = None
-                self.spool.close()
+                self.close_spool()
 
 
 def split_last_token(text: str) -> tuple[str, str]:
@@ -141,9 +137,9 @@ def split_last_token(text: str) -> tuple[str, str]:
 def read_prj_file(location: Location) -> str | None:
     """Return the WKT in the .prj file beside a dataset whose driver does not look for one."""
     for prj_location in location.list_siblings(".prj"):
-        with suppress(FileNotFoundError, KeyError), prj_location.open_stream() as stream, configure_gdal():
+        with suppress(FileNotFoundError, KeyError), prj_location.open_text() as file, configure_gdal():
             try:
-                return CRS.from_wkt(decode_text(stream).read().strip()).to_wkt()
+                return CRS.from_wkt(file.read().strip()).to_wkt()
             except GDAL_ERRORS as error:
                 name = prj_location.member or prj_location.path
                 raise InvalidInputError(f"{name} does not hold a CRS as WKT: correct or remove it") from error

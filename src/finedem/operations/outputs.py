@@ -15,6 +15,8 @@ from finedem.core.progress import ProgressCallback, ignore_progress
 from finedem.core.raster import RasterInfo
 from finedem.core.window import Window
 from finedem.io.atomic import PathLike, check_output, translate_os_errors
+from finedem.io.output_options import get_driver_suffix
+from finedem.io.paths import COMPRESSION_MODULES
 from finedem.io.reader import open_raster
 from finedem.io.related_files import InputFiles
 from finedem.io.writer import OutputOptions, check_raster_output, create_raster
@@ -22,7 +24,6 @@ from finedem.methods.base import Bands
 from finedem.tiling import generate_windows, map_windows
 
 JOB_TAG = "FINEDEM_JOB"
-COMPRESSION_SUFFIXES = (".gz", ".zip")
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,22 @@ def read_job_id(path: Path) -> str | None:
 
 def name_output(input_path: PathLike, driver: str | None) -> str:
     path = Path(input_path)
-    stem = Path(path.stem).stem if path.suffix.lower() in COMPRESSION_SUFFIXES else path.stem
-    if driver is None or driver.upper() in ("GTIFF", "COG"):
-        return f"{stem}.tif"
-    from rasterio.drivers import raster_driver_extensions
+    if path.suffix.lower() == ".adf":  # An Arc/Info grid is named by its directory.
+        path = path.absolute().parent
+    stem = Path(path.stem).stem if path.suffix.lower() in COMPRESSION_MODULES.keys() | {".zip"} else path.stem
+    return stem + get_driver_suffix(driver)
 
-    extensions = (extension for extension, name in raster_driver_extensions().items() if name.upper() == driver.upper())
-    return f"{stem}.{next(extensions, driver.lower())}"
+
+def check_output_is_no_tile(path: Path, members: Sequence[tuple[Path, Window]]) -> None:
+    """In `finedem upscale tiles/*.tif`, with the output forgotten, the last tile takes its position."""
+    last_path, last_window = members[-1]
+    if len(members) < 2 or not path.is_file() or (path.parent, path.suffix) != (last_path.parent, last_path.suffix):
+        return
+    is_tile = False
+    with suppress(FinedemError), open_raster(path) as raster:
+        is_tile = raster.shape == last_window.shape and not any(key.startswith("FINEDEM_") for key in raster.info.tags)
+    if is_tile:
+        raise InvalidInputError(f"the output {path} looks like one more input tile: name the output last, or remove it")
 
 
 def list_destinations(
@@ -79,6 +89,7 @@ def list_destinations(
         raise InvalidInputError(f"each output needs its own path: {', '.join(map(os.fspath, output_paths.values()))}")
     if not is_directory_output(next(iter(output_paths.values()))):
         for path in output_paths.values():
+            check_output_is_no_tile(Path(path), members)
             check_raster_output(path, options, input_paths)
         return [Destination({band: Path(path) for band, path in output_paths.items()})]
 
