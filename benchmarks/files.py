@@ -98,10 +98,10 @@ def time_mosaic(directory: Path, elevation: np.ndarray, tile_count: int) -> Iter
 
 def time_interrupt(arguments: list[object], directory: Path, pattern: str) -> float:
     """Return the seconds from Ctrl-C to the exit, once a temporary file that matches `pattern` has grown."""
-    with subprocess.Popen([FINEDEM, *map(str, arguments)], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen([FINEDEM, *map(str, arguments)], stderr=subprocess.PIPE) as process:
         while not any(path.stat().st_size > 10**6 for path in directory.glob(f".*.finedem-tmp/*/{pattern}")):
             if process.poll() is not None:
-                raise RuntimeError(f"{arguments} ended before the interrupt")
+                raise RuntimeError(f"{arguments} ended before the interrupt: {process.communicate()[1]!r}")
             time.sleep(0.05)
         start_time = time.perf_counter()
         process.send_signal(signal.SIGINT)

@@ -11,11 +11,12 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from affine import Affine
 
 from finedem.core.errors import OutputWriteError
 from finedem.io.writer import OutputOptions
 from tests.io.helpers import list_names, write_raster
-from tests.support import CommandResult, assert_one_line_error, generate_terrain, run_cli, write_dem
+from tests.support import UTM_TRANSFORM, CommandResult, assert_one_line_error, generate_terrain, run_cli, write_dem
 
 EARLIER = b"the earlier output"
 # Each command's arguments, and its output's name.
@@ -191,6 +192,14 @@ def test_input_named_as_the_output(tmp_path, command):
     job.output_path.symlink_to(job.input_path)
     assert_one_line_error(run_cli(*job.build_arguments()), "also an input")
     assert job.input_path.read_bytes() == job.input_content
+
+
+def test_last_tile_is_not_taken_for_a_forgotten_output(tmp_path):
+    transforms = [UTM_TRANSFORM @ Affine.translation(64 * index, 0) for index in range(3)]
+    paths = [write_dem(tmp_path / f"{index}.tif", generate_terrain(), each) for index, each in enumerate(transforms)]
+    content = paths[-1].read_bytes()
+    assert_one_line_error(run_cli("upscale", *paths, "--scale", 2, "--overwrite"), "one more input tile")
+    assert paths[-1].read_bytes() == content
 
 
 def test_failure_of_a_late_tile_leaves_no_output(tmp_path):

@@ -61,7 +61,7 @@ def test_tiles_in_any_order_equal_the_whole(tmp_path_factory, tile_size, overlap
 
 def test_one_path_is_that_raster(tmp_path):
     path = write_dem(tmp_path / "dem.tif", TERRAIN)
-    for paths in (path, str(path), [path, path], tmp_path):
+    for paths in (path, str(path), [path, path], tmp_path, tmp_path / "*.tif"):
         with open_mosaic(paths) as raster:
             assert isinstance(raster, FileRaster)
             assert raster.members == [(path, Window(0, 0, 24, 30))]

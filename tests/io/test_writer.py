@@ -25,6 +25,10 @@ from tests.support import generate_terrain, read_dem, write_dem
 
 TERRAIN = generate_terrain((30, 20))
 TERRAIN[3:6, 4] = np.nan
+LOCAL_COMPOUND_CRS = (
+    'COMPD_CS["site + EGM96",LOCAL_CS["site",UNIT["metre",1],AXIS["Easting",EAST],AXIS["Northing",NORTH]],'
+    'VERT_CS["EGM96 height",VERT_DATUM["EGM96 geoid",2005],UNIT["metre",1],AXIS["Up",UP]]]'
+)
 OVERWRITE = OutputOptions(overwrite=True)
 
 
@@ -45,6 +49,7 @@ def test_default_is_a_tiled_compressed_float32_geotiff(tmp_path):
         ("EPSG:26911+6360", Affine(1.5, -5, 500001, -5, -1.5, 4000003)),
         ("EPSG:9707", Affine(0.5, 0, 350, 0, 0.25, 60)),
         ("IAU_2015:49900", Affine(0.1, 0, 10, 0, -0.1, 5)),
+        (LOCAL_COMPOUND_CRS, Affine(2, 0, 10, 0, -2, 5)),
         (None, Affine(2, 0, 10, 0, -2, 5)),
     ],
 )
@@ -89,6 +94,20 @@ def test_ascii_voids_match_the_header(tmp_path):
 def test_lost_vertical_datum_is_reported(tmp_path):
     (notice,) = write_raster(tmp_path / "dem.img", TERRAIN, build_info(TERRAIN.shape, "EPSG:32632+5773"))
     assert "vertical datum" in notice
+
+
+@pytest.mark.parametrize("name", ["dem.bil", "dem.gpkg", "dem.grd"])
+def test_format_without_float64_gets_float32_and_a_notice(tmp_path, name):
+    (notice,) = write_raster(tmp_path / name, TERRAIN.astype(np.float64), dtype="float64")
+    assert "float64 precision" in notice
+    assert_array_equal(read_raster(tmp_path / name)[0], TERRAIN)
+
+
+def test_non_square_cells_in_an_ascii_grid(tmp_path):
+    info = build_info(TERRAIN.shape, transform=Affine(2, 0, 10, 0, -3, 500))
+    (notice,) = write_raster(tmp_path / "dem.asc", TERRAIN, info)
+    assert "dx and dy" in notice
+    assert read_raster(tmp_path / "dem.asc")[1].grid.transform == info.grid.transform
 
 
 def test_large_cog_is_copied_by_a_child_process(tmp_path, monkeypatch):

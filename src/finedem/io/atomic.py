@@ -26,7 +26,7 @@ SPACE_REMEDY = "the disk is full, or a quota or file size limit is reached; make
 def check_output(path: PathLike, *, overwrite: bool, input_paths: Iterable[PathLike] = ()) -> None:
     """Raise unless a file may be written at `path`. Call it before the work, so that a refusal is quick."""
     name = os.fspath(path)
-    if "://" in name or name.startswith("/vsi"):
+    if name == "-" or "://" in name or name.startswith("/vsi"):
         raise InvalidInputError(f"the output must be a local file, not {name}")
     with translate_os_errors(path):
         target = Path(path).resolve()

@@ -1,5 +1,6 @@
 """Writes a few cells with an output's settings and reads them back, to learn before the work what would be lost."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,9 @@ from finedem.core.raster import ArrayRaster, Raster, RasterInfo
 from finedem.io.gdal_runtime import collect_gdal_messages
 from finedem.io.reader import open_raster
 
+OPTION_WARNING_PATTERN = re.compile("not support creation option|unexpected value|value not recognised")
+TEXT_DRIVERS = ("AAIGrid", "XYZ")  # They write every digit, though they are read back as float32.
+PRECISION_LOSS = "float64 precision"
 REMEDY = "write a .tif instead"
 
 
@@ -25,7 +29,7 @@ def run_trial(write: Callable[[Raster], None], path: Path, info: RasterInfo, dri
     expected = ArrayRaster(values, replace(info, grid=info.grid and replace(info.grid, shape=(4, 5))))
     with collect_gdal_messages() as messages:
         write(expected)
-    if rejections := [text for text in messages.warnings if "creation option" in text or "not recognised" in text]:
+    if rejections := [text for text in messages.warnings if OPTION_WARNING_PATTERN.search(text)]:
         raise InvalidInputError(f"invalid --co: {rejections[0].rstrip('.')}; see gdalinfo --format {driver}")
     if driver in ("GTiff", "COG"):
         return []
@@ -42,9 +46,17 @@ def run_trial(write: Callable[[Raster], None], path: Path, info: RasterInfo, dri
             f"the {driver} driver cannot keep {dtype} elevations, their voids and this grid in a {path.suffix} file: "
             f"{REMEDY}"
         ) from error
-    return [
-        f"the {driver} driver does not keep {loss}: to keep it, {REMEDY}" for loss in list_losses(written.info, info)
-    ]
+    losses = list_losses(written.info, info)
+    if dtype == "float64" and written.dtype != dtype and driver not in TEXT_DRIVERS:
+        losses.append(PRECISION_LOSS)
+    notices = [describe_loss(driver, loss) for loss in losses]
+    if any("DX and DY" in text for text in messages.warnings):
+        notices.append("the cells are not square, so the header has dx and dy, which ArcGIS does not read")
+    return notices
+
+
+def describe_loss(driver: str, loss: str) -> str:
+    return f"the {driver} driver does not keep {loss}: to keep it, {REMEDY}"
 
 
 def matches_raster(written: Raster, expected: Raster) -> bool:

@@ -1,7 +1,8 @@
-"""Checks that a closed output is complete. GDAL does not report the failure of a file's last buffered write."""
+"""Checks a closed output. GDAL reports neither the failure of the last buffered write nor a dropped vertical CRS."""
 
 import os
 from pathlib import Path
+from xml.etree import ElementTree
 
 from finedem.io.gdal_runtime import GdalWriteError, open_dataset, raise_gdal_errors
 
@@ -11,6 +12,20 @@ def verify_output(path: Path, driver: str) -> None:
         probe_append(file_path)
     if driver in ("GTiff", "COG"):
         verify_blocks(path)
+
+
+def restore_vertical_crs(path: Path, crs: str | None) -> None:
+    """Put `crs` in the .aux.xml sidecar if the format itself did not keep its vertical part."""
+    if crs is None or not crs.startswith(("COMPD_CS", "COMPOUNDCRS")):
+        return
+    with raise_gdal_errors(), open_dataset(path) as dataset:
+        if dataset.crs and dataset.crs.to_wkt().startswith(("COMPD_CS", "COMPOUNDCRS")):
+            return
+    sidecar_path = path.with_name(f"{path.name}.aux.xml")
+    root = ElementTree.parse(sidecar_path).getroot() if sidecar_path.exists() else ElementTree.Element("PAMDataset")
+    root[:] = [element for element in root if element.tag != "SRS"]
+    ElementTree.SubElement(root, "SRS").text = crs
+    sidecar_path.write_text(ElementTree.tostring(root, "unicode"), "utf-8")
 
 
 def probe_append(path: Path) -> None:

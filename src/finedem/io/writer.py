@@ -32,8 +32,8 @@ from finedem.io.gdal_runtime import GDAL_ERRORS, GdalWriteError, describe_error
 from finedem.io.geotiff import RasterWriter, create_geotiff
 from finedem.io.output_options import BLOCK_SIZE, OutputOptions, get_creation_options, resolve_driver, resolve_nodata
 from finedem.io.related_files import InputFiles, list_replacing_sidecars
-from finedem.io.trial import run_trial
-from finedem.io.verification import verify_output
+from finedem.io.trial import PRECISION_LOSS, describe_loss, run_trial
+from finedem.io.verification import restore_vertical_crs, verify_output
 
 __all__ = [
     "BLOCK_SIZE",
@@ -90,7 +90,7 @@ def create_raster(
         target = Path(path).resolve()
         check_disk_space(path, estimate_peak_bytes(math.prod(shape), dtype, options))
         with translate_write_errors(path):
-            notices = [] if is_default_format(options) else check_format(temporary_path, info, options, dtype)
+            dtype, notices = choose_dtype(temporary_path, info, options, dtype)
             check_sidecars(temporary_path.parent, target, options.overwrite, input_paths)
             remove_files(list(temporary_path.parent.iterdir()), ())
             with stage_raster(temporary_path, shape, info, options, dtype, thread_count) as writer:
@@ -107,12 +107,14 @@ def stage_raster(
     path: Path, shape: tuple[int, int], info: RasterInfo, options: OutputOptions, dtype: str, thread_count: int
 ) -> Iterator[RasterWriter]:
     """Write a GeoTIFF at `path` or, for another driver, beside it and then convert it."""
+    crs = info.grid.crs if info.grid else None
     threads = {"NUM_THREADS": str(thread_count)} if thread_count > 1 else {}
     profile: dict[str, Any] = {"dtype": dtype, "nodata": options.nodata} | threads
     if options.driver == "GTiff":
         with create_geotiff(path, shape, info, profile | get_creation_options(options, dtype)) as writer:
             yield writer
-        return verify_output(path, "GTiff")
+        verify_output(path, "GTiff")
+        return restore_vertical_crs(path, crs)
     source_path = path.parent / "source.finedem-tmp" / "source.tif"
     source_path.parent.mkdir()
     with create_geotiff(source_path, shape, info, profile | get_creation_options(OutputOptions(), dtype)) as writer:
@@ -122,6 +124,23 @@ def stage_raster(
     convert_raster(source_path, path, str(options.driver), creation_options, math.prod(shape))
     verify_output(path, str(options.driver))
     shutil.rmtree(source_path.parent)
+    if options.driver != "XYZ":  # GDAL would parse the whole table to open it.
+        restore_vertical_crs(path, crs)
+
+
+def choose_dtype(path: Path, info: RasterInfo, options: OutputOptions, dtype: str) -> tuple[str, list[str]]:
+    """Return `dtype`, or float32 if the format has no float64, and the notices of its trial."""
+    try:
+        return dtype, [] if is_default_format(options) else check_format(path, info, options, dtype)
+    except InvalidInputError:
+        if dtype != "float64":
+            raise
+    shutil.rmtree(path.parent)
+    path.parent.mkdir()
+    return "float32", [
+        *check_format(path, info, options, "float32"),
+        describe_loss(str(options.driver), PRECISION_LOSS),
+    ]
 
 
 def check_format(path: Path, info: RasterInfo, options: OutputOptions, dtype: str) -> list[str]:
