@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.interpolate import LinearNDInterpolator
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_cdt, distance_transform_edt
 from scipy.spatial import KDTree
 
 import finedem
@@ -24,6 +24,8 @@ WINDOW_SIZE = 256
 KRIGING_NEIGHBOR_COUNT = 24
 KRIGING_FOLD_SIZE = 400
 SPEED_TERRAIN = "ashio.tif"
+SPEED_CASES = [(10**4, 400), (10**4, 2000), (10**6, 2000)]  # The point count, and the side of the grid.
+LARGE_CASE = (10**7, 6325)
 
 
 def build_gmt_script(points_path: Path, output_path: Path, shape: tuple[int, int]) -> str:
@@ -36,7 +38,9 @@ def grid_with_gmt(points: tuple[np.ndarray, ...], shape: tuple[int, int]) -> np.
         points_path, output_path = Path(directory, "points.xyz"), Path(directory, "surface.nc")
         np.savetxt(points_path, np.c_[points[1], -points[0], points[2]])
         subprocess.run(["sh", "-c", build_gmt_script(points_path, output_path, shape)], check=True)
-        values = subprocess.run(["gmt", "grd2xyz", output_path, "-ZTLf"], check=True, capture_output=True).stdout
+        values = subprocess.run(
+            ["gmt", "grd2xyz", output_path, "-ZTLf", "--GMT_HISTORY=false"], check=True, capture_output=True
+        ).stdout
     return np.frombuffer(values, np.float32).reshape(shape)
 
 
@@ -78,9 +82,7 @@ def grid_with_finedem(points: tuple[np.ndarray, ...], shape: tuple[int, int], me
 
 
 def read_windows(directory: Path) -> Iterator[np.ndarray]:
-    """Yield the largest void-free square of each `val` DEM, up to WINDOW_SIZE, nearest its centre."""
-    from scipy.ndimage import distance_transform_cdt
-
+    """Yield the most central void-free square of each `val` DEM, of WINDOW_SIZE cells if there is one."""
     for entry in read_manifest(directory, "val"):
         dem = read_elevation(directory / entry["file"])
         clearance = distance_transform_cdt(np.pad(np.isfinite(dem), 1))[1:-1, 1:-1] - 1
@@ -114,10 +116,9 @@ def write_survey(terrain: np.ndarray, size: int, point_count: int, path: Path) -
     np.savetxt(path, np.c_[columns, -rows, sample_surface(dem, rows, columns)], "%.3f")
 
 
-def measure_speed(directory: Path, is_large: bool) -> Iterator[list[str]]:
+def measure_speed(directory: Path, cases: list[tuple[int, int]]) -> Iterator[list[str]]:
     terrain = read_elevation(directory / SPEED_TERRAIN)
     terrain = terrain[tuple(distance_transform_edt(np.isnan(terrain), return_distances=False, return_indices=True))]
-    cases = [(10**4, 400), (10**4, 2000), (10**6, 2000), *[(10**7, 6325)] * is_large]
     with tempfile.TemporaryDirectory() as scratch:
         points_path, output_path = Path(scratch, "points.xyz"), Path(scratch, "dem.tif")
         for point_count, size in cases:
@@ -151,7 +152,7 @@ def main() -> None:
         print_markdown_table(["Points", *arguments.methods], measure_accuracy(arguments.directory, arguments.methods))
     else:
         headers = ["Points", "Grid", "learned", "spline", "GMT blockmean + surface", "learned / GMT"]
-        print_markdown_table(headers, measure_speed(arguments.directory, arguments.large))
+        print_markdown_table(headers, measure_speed(arguments.directory, SPEED_CASES + [LARGE_CASE] * arguments.large))
 
 
 if __name__ == "__main__":

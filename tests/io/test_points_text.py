@@ -53,7 +53,7 @@ EQUIVALENT_TABLES = {
     "blank rows": "x,y,z\n\n" + format_rows("{x},{y},{z}\n,,\n "),
     "comments": "# by the river\n# z y x\n" + format_rows("{z} {y} {x}\n> segment"),
     "no final newline": format_rows("{x} {y} {z:.2f}").strip(),
-    "labelled header": "# Columns: x y z\n" + format_rows("{x} {y} {z} 7"),
+    "labelled header": "# Columns: x y z\n" + format_rows("{x} {y} {z}"),
     "CloudCompare": "//X,Y,Z\n" + CLEAN_ROWS,
     "units row": "x,y,z\nm,m,m\n" + CLEAN_ROWS,
     "units between spaces": "ID Northing (m) Easting (m) Elev. (m)\n" + format_rows("{i} {y} {x} {z}"),

@@ -8,12 +8,10 @@ from scipy.sparse.linalg import cg
 
 from finedem.core.cell_points import PointArrays
 from finedem.core.neighborhoods import Array
-from finedem.core.spline import build_difference_operator, get_energy_terms
+from finedem.core.spline import STENCIL, build_difference_operator, get_energy_terms
 
-# The (row, column) offsets of the cells that the energy couples. They include those that one point couples.
-STENCIL = tuple((row, column) for row in range(-2, 3) for column in range(-2, 3) if abs(row) + abs(column) <= 2)
 MIN_GRID_SIZE = 6  # From this width on, the stencil's offsets in a row-major vector are distinct.
-CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
+CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))  # A point couples these cells, whose offsets are all in STENCIL.
 RELATIVE_TOLERANCE = 3e-5
 MAX_ITERATION_COUNT = 250
 
