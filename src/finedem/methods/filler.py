@@ -19,7 +19,7 @@ from finedem.methods.registry import WEIGHTS_DIRECTORY
 MIN_WINDOW_SIZE = 24
 MIN_VOID_SIZE = 3  # In cells across. Smaller voids keep the spline, whose error is then mostly the data's noise.
 MAX_WHOLE_VOID_SIZE = 56  # A larger void may not fit in a block's halo, and is processed by tiles.
-CONTEXT_WIDTH = 10
+CONTEXT_WIDTH = 5  # More context around a void does not lower the error.
 TILE_SIZE = 256
 MAX_BATCH_CELL_COUNT = 2**16
 
