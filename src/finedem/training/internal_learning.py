@@ -34,7 +34,7 @@ class ZssrSettings:
     is_projected: bool = False  # Selects ProjectedZssr, and a fixed schedule instead of the stopping rule.
 
 
-ZSSR_PRESETS = {"quick": ZssrSettings(width=16, step_count=1000, is_projected=True), "paper": ZssrSettings()}
+ZSSR_PRESETS = {"quick": ZssrSettings(width=16, step_count=400, is_projected=True), "paper": ZssrSettings()}
 
 
 class PlateauSchedule:

@@ -1,6 +1,7 @@
 """The hyperparameters of the published systems: each paper's own, and the quick ones of the shipped weights."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,18 @@ PAPER_SETTINGS = {
     "internal-external": replace(VDSR_SETTINGS, loss="half-absolute-sum"),
 }
 
-
-def build_quick_settings(name: str) -> PublishedSettings:
-    settings = replace(PAPER_SETTINGS[name], optimizer="muon", learning_rate=0.005, is_detrended=True)
-    if not settings.adversarial_weight:
-        return settings
-    settings = replace(settings, pixel_weight=1.0, adversarial_weight=0.5, is_balanced=True, discriminator_rate=2e-4)
-    if name == "cedgan":
-        return replace(settings, batch_size=256, overlap=5)
-    return replace(settings, batch_size=8, width=32, max_width=32, discriminator_width=32)
-
-
-PRESETS = {"paper": PAPER_SETTINGS, "quick": {name: build_quick_settings(name) for name in PAPER_SETTINGS}}
+QUICK_GAN_OPTIONS = {"pixel_weight": 1.0, "adversarial_weight": 0.5, "is_balanced": True, "discriminator_rate": 1e-3}
+QUICK_UNET_OPTIONS = {"batch_size": 1, "width": 16, "max_width": 16, "image_size": 128, "discriminator_width": 8}
+QUICK_OPTIONS: dict[str, dict[str, Any]] = {  # Sized for minutes on one CPU core.
+    **dict.fromkeys(("gsugan", "giugan", "vsugan"), QUICK_GAN_OPTIONS | QUICK_UNET_OPTIONS),
+    "cedgan": QUICK_GAN_OPTIONS | {"batch_size": 32, "width": 32, "discriminator_width": 16, "overlap": 5},
+    "edsr": {"batch_size": 8, "width": 24, "patch_size": 20},
+    "srcnn": {"batch_size": 8},
+    "vdsr": {"batch_size": 6, "width": 24},
+    "internal-external": {"batch_size": 6, "width": 24, "tile_count": 40},
+}
+QUICK_SETTINGS = {
+    name: replace(PAPER_SETTINGS[name], optimizer="muon", learning_rate=0.008, is_detrended=True, **options)
+    for name, options in QUICK_OPTIONS.items()
+}
+PRESETS = {"paper": PAPER_SETTINGS, "quick": QUICK_SETTINGS}
