@@ -44,7 +44,9 @@ def load_network(
     constants = constants or {}
     key = (model_file.digest, graph, device, *((name, array.tobytes()) for name, array in constants.items()))
     with _lock:
-        _networks[key] = _networks.pop(key, None) or create_network(model_file, graph, constants, device)
+        _networks[key] = (
+            _networks.pop(key) if key in _networks else create_network(model_file, graph, constants, device)
+        )
         if len(_networks) > MAX_CACHED_NETWORKS:
             del _networks[next(iter(_networks))]
         return _networks[key]

@@ -97,8 +97,8 @@ class Upscaler(Architecture):
     With `noise_channels` the network is generative, and has no sigma head.
     """
 
-    scales = (2, 3, 4)
-    source_types = SOURCE_TYPES
+    scales: tuple[int, ...] = (2, 3, 4)
+    source_types: tuple[str, ...] = SOURCE_TYPES
 
     def __init__(
         self,

@@ -175,7 +175,8 @@ def prepare_model[Settings: UpscalerSettings](
         raise InvalidInputError(f"unknown setting {min(unknown_names)!r}: use one of {', '.join(names)}")
     if scale is not None and scale not in Upscaler.scales:
         raise InvalidInputError(f"the upscaler trains at scale 2, 3 or 4, not {scale}; larger scales use 4")
-    settings = dataclasses.replace(settings, **({"scales": (scale,)} if scale else {}) | dict(options))
+    changes: dict[str, Any] = {"scales": (scale,)} if scale else {}
+    settings = dataclasses.replace(settings, **changes | dict(options))
     model = load_model(init) if init else build_model("upscaler", settings.config)
     if not isinstance(model, Upscaler) or bool(model.noise_channels) != bool(settings.config.get("noise_channels")):
         raise InvalidInputError("the initial model is of another architecture than the one being trained")
