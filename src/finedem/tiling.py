@@ -17,6 +17,7 @@ from finedem.methods.base import Bands, Predictor, Tile
 
 TILE_MULTIPLE = 256  # The writer's block size: a tile then completes every block that it touches.
 MAX_FINE_TILE_SIZE = 1536
+MAX_UNSHIFTED_ELEVATION = 40_000
 MAX_TILE_THREADS = 4  # With more threads than this, tiles are halved to bound the total memory.
 
 
@@ -72,8 +73,12 @@ def map_windows[T](
 
 
 def choose_offset(lowest: float, highest: float) -> float:
-    """Return the integer near the tile's range that is closest to zero. Subtracting it is exact in float32."""
-    return float(np.trunc(np.clip(0, lowest, highest)))
+    """Return what to subtract from a tile, so that float32 resolves the relief of values such as planetary radii.
+
+    It is zero for all elevations on Earth, in feet too: tiles then round alike, and agree bit for bit.
+    """
+    nearest_to_zero = float(np.trunc(np.clip(0, lowest, highest)))
+    return nearest_to_zero if abs(nearest_to_zero) > MAX_UNSHIFTED_ELEVATION else 0.0
 
 
 def predict_window(raster: Raster, predictor: Predictor, window: Window, water_mask: Raster | None = None) -> Bands:
@@ -95,7 +100,8 @@ def predict_window(raster: Raster, predictor: Predictor, window: Window, water_m
         bands = predictor.predict_tile(
             Tile(elevation.astype(np.float32, copy=False), offset, padded, raster.shape, mask)
         )
-        bands["elevation"] += offset
+        if offset:
+            bands["elevation"] += offset
     if void_mask.any():
         fine_void_mask = void_mask.repeat(scale, 1).repeat(scale, 0)
         for band in bands.values():

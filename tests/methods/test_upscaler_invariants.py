@@ -192,3 +192,16 @@ def test_sigma_scales_with_the_unit_and_ignores_tiles(scale):
     np.testing.assert_array_equal(np.isnan(sigma), np.isnan(fine))
     np.testing.assert_allclose(doubled_sigma, 2 * sigma, rtol=0, atol=0.004)
     assert np.nanmin(sigma) > 0
+
+
+@pytest.mark.parametrize(("scale", "source_type"), [(3, "srtm3"), (5, "point")])
+def test_tiles_agree_in_high_mountains(scale, source_type):
+    dem = generate_terrain((90, 90), relief=6000) + np.float32(4000)
+    tiled = upscale_dem(dem, scale, "fast", source_type, tile_size=21 * scale)
+    np.testing.assert_allclose(tiled, upscale_dem(dem, scale, "fast", source_type), rtol=0, atol=0.0005)
+
+
+def test_planetary_radii_are_as_precise_as_float32_allows():
+    dem, radius = generate_terrain((30, 30)).astype(np.float64), 3_396_000
+    fine = upscale_dem(dem + radius, 3, source_type="area").astype(np.float64) - radius
+    np.testing.assert_allclose(fine, upscale_dem(dem, 3, source_type="area"), rtol=0, atol=0.13)
