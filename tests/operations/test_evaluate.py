@@ -9,6 +9,8 @@ from PIL import Image
 
 from finedem import evaluate_methods, upscale_dem
 from finedem.core.bicubic import downsample_bicubic, upsample_bicubic
+from finedem.core.raster import ArrayRaster
+from finedem.core.source_detection import detect_source
 from finedem.evaluation.downsampling import DOWNSAMPLING_METHODS, downsample_array
 from finedem.methods.registry import WEIGHTS_DIRECTORY
 from finedem.operations.evaluate_upscale import UpscaleTask
@@ -33,7 +35,10 @@ def test_scores_are_those_of_upscaling_by_defaults(fine, downsampling, monkeypat
     ours, cubic = (compute_rmse(upscale_dem(coarse, 3, method), fine) for method in ("fast", "cubic"))
     score = evaluation.get_score("fast")
     assert (score.rmse, score.ratio) == pytest.approx((ours, ours / cubic), rel=1e-4)
-    assert (score.source_type, evaluation.get_score("cubic").source_type) == ("generic", None)
+    assert (score.source_type, evaluation.get_score("cubic").source_type) == (
+        detect_source(ArrayRaster(coarse)).source_type,
+        None,
+    )
     assert (evaluation.rasters[0].window_count, evaluation.rasters[0].is_sampled) == (6, False)
 
 

@@ -20,7 +20,7 @@ from finedem.operations.compare_outputs import ResultFiles
 from finedem.operations.evaluate import evaluate_rasters, write_evaluation
 from finedem.operations.evaluate_options import EvaluateOptions
 
-DEMO_METHODS = (DEFAULT_METHOD, "fast", "lanczos", "cubic", "bilinear")
+DEMO_METHODS = (DEFAULT_METHOD, "fast", "lanczos", "cubic")
 OUTPUT_STEM = "finedem-demo"
 DETAIL = slice(96, 276), slice(30, 246)  # Ridges and valleys, enlarged so that single cells show.
 

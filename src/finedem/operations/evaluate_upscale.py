@@ -33,7 +33,7 @@ PAIR_METHODS = ("cubicspline", BLURRED_CUBIC.name)  # On noisy input, smoothing 
 DOWNSAMPLING_DESCRIPTIONS = {
     "area": "cell means",
     "point": "point samples",
-    "antialiased": "antialiased bicubic downsampling",
+    "antialiased": "an antialiased bicubic kernel",
 }
 
 
