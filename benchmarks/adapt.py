@@ -43,7 +43,7 @@ def generate_rows(arguments: argparse.Namespace) -> Iterator[list]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.adapt", description=__doc__)
     parser.add_argument("terrain_directory", type=Path)
-    parser.add_argument("--stride", type=int, default=2, help="use every n-th raster (default: 2)")
+    parser.add_argument("--stride", type=int, default=1, help="use every n-th raster")
     parser.add_argument("--method", default="balanced")
     parser.add_argument("--downsampling", choices=DOWNSAMPLING_METHODS, default="area")
     parser.add_argument("--threads", type=int)

@@ -215,7 +215,7 @@ class TestRefusals:
             (("--init", "missing.safetensors"), "does not exist"),
             (("--init", "fast", "--arch", "edsr"), "has architecture fast"),
             (("--scale", 1), "scale must be"),
-            (("--scale", 6), "--res"),
+            (("--scale", 6), "from 2 to 4"),
             (("--steps", 0), "steps must be"),
             (("--seconds", "nan"), "seconds must be"),
             (("--source-type", "srtm1"), "--coarse"),

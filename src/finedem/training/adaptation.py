@@ -25,7 +25,7 @@ from finedem.training.recipes.pair import PairRecipe, PairSettings, build_residu
 from finedem.training.resampling import DOWNSAMPLING_METHODS, build_downsampling_kernel
 
 SETTINGS = PairSettings(muon_lr=0.0005, adam_lr=0.0001, patch_size=32, gradient_weight=0.15, is_transposed=True)
-STEP_COUNT, VALIDATION_INTERVAL_STEPS = 100, 20
+STEP_COUNT, VALIDATION_INTERVAL_STEPS = 60, 20
 CONTEXT_WIDTH = 12  # Coarse cells around a scored block.
 
 
