@@ -1,6 +1,7 @@
 """Times reading, writing and opening a mosaic beside GDAL, and how soon a command refuses or obeys Ctrl-C."""
 
 import argparse
+import os
 import signal
 import subprocess
 import tempfile
@@ -105,6 +106,7 @@ def time_interrupt(arguments: list[object], directory: Path, pattern: str) -> fl
             time.sleep(0.05)
         start_time = time.perf_counter()
         process.send_signal(signal.SIGINT)
+        process.communicate()
     if process.returncode != 130 or any(directory.glob("*.finedem-tmp")):
         raise RuntimeError(f"{arguments} exited with status {process.returncode}, or left a temporary file")
     return time.perf_counter() - start_time
@@ -112,11 +114,11 @@ def time_interrupt(arguments: list[object], directory: Path, pattern: str) -> fl
 
 def time_responses(directory: Path) -> Iterator[tuple]:
     upscale = ["upscale", directory / "tiled.tif", directory / "fine.tif"]
-    start_time = time.perf_counter()
+    start_time = sum(os.times()[2:4])  # The CPU time of child processes.
     process = subprocess.run([FINEDEM, *upscale, "--scale", "400"], capture_output=True, text=True)
     if "needs at least" not in process.stderr:
         raise RuntimeError(f"expected a refusal for disk space, not {process.stderr!r}")
-    yield "Refuse an output too large for the disk", f"{time.perf_counter() - start_time:.2f}"
+    yield "Refuse an output too large for the disk (CPU)", f"{sum(os.times()[2:4]) - start_time:.2f}"
     yield "Ctrl-C during `upscale`", f"{time_interrupt([*upscale, '--scale', 8], directory, 'fine.tif'):.2f}"
     cog = [*upscale, "--scale", 3, "--method", "nearest", "--driver", "COG"]
     yield "Ctrl-C during the copy to COG", f"{time_interrupt(cog, directory, 'fine.tif'):.2f}"

@@ -101,7 +101,7 @@ def open_mosaic(paths: PathLike | Iterable[PathLike], **read_options: Any) -> Fi
     if len(member_paths) == 1:
         return open_raster(member_paths[0], **read_options)
     files = []
-    with configure_gdal():  # Entering GDAL's environment once for each file would double the time.
+    with configure_gdal():
         for path in member_paths:
             with FileRaster(path, ReadOptions(**read_options)) as file:
                 files.append(file)
