@@ -1,15 +1,11 @@
-"""Train the source type classifier on a packed corpus, on the CPU, and write its parameters."""
+"""The training of the source type classifier, on the CPU."""
 
-import argparse
-import logging
 import math
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from safetensors.numpy import save_file
 from torch import Tensor, nn
 
 from finedem.core.source_classifier import PATCH_SIZE, compute_logits, remove_planes
@@ -17,17 +13,13 @@ from finedem.core.source_types import SOURCE_TYPES
 from finedem.models.base import Architecture
 from finedem.training.loop import TrainingOptions, train_recipes
 from finedem.training.optimizers import create_muon_optimizer
-from finedem.training.packing import read_packed_corpus
 from finedem.training.recipe import Batch, Recipe
-from finedem.training.source_examples import WINDOW_SIZE, ExampleGenerator, Examples
+from finedem.training.source_examples import WINDOW_SIZE, Examples
 
 COEFFICIENT_COUNT = PATCH_SIZE**2 - 3  # A plane has three degrees of freedom.
 STEM_WIDTH, EMBEDDING_WIDTH, HEAD_COUNT, HIDDEN_WIDTH = 96, 48, 2, 64
 BATCH_SIZE, PATCHES_PER_WINDOW = 32, 320
 LABEL_SMOOTHING = 0.004  # Bounds the logits, so that no single window outweighs the others.
-
-# Rasters of the train split on which the priors and regrets of core.source_decision are set.
-HELD_OUT_NAMES = ["bukhansan", "cheviot", "deathvalley", "gabilan", "kamloops", "maungawhau", "oberammergau", "okutama", "ozarks", "riceridge", "skrzyczne", "tatra", "tirol-mal", "usk-east", "washington-slide"]
 
 
 def sample_patches(windows: Tensor) -> Tensor:
@@ -99,21 +91,3 @@ def train_classifier(examples: Examples, step_count: int) -> dict[str, np.ndarra
     recipe = ClassifierRecipe(examples)
     train_recipes({"classifier": recipe}, TrainingOptions(step_count, history_interval_steps=500))
     return {name: np.ascontiguousarray(tensor.numpy()) for name, tensor in recipe.model.state_dict().items()}
-
-
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m finedem.training.source_classifier", description=__doc__)
-    parser.add_argument("packed_directory", type=Path)
-    parser.add_argument("output_path", type=Path)
-    parser.add_argument("--examples", type=int, default=32_000)
-    parser.add_argument("--steps", type=int, default=7000)
-    options = parser.parse_args(arguments)
-    logging.basicConfig(format="%(message)s", level=logging.INFO)
-    torch.manual_seed(0)
-    rasters = [raster for raster in read_packed_corpus(options.packed_directory) if raster.name not in HELD_OUT_NAMES]
-    examples = ExampleGenerator(rasters).generate_examples(options.examples)
-    save_file(train_classifier(examples, options.steps), options.output_path)
-
-
-if __name__ == "__main__":
-    main()
