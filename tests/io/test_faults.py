@@ -125,7 +125,8 @@ def test_second_job_is_refused_and_a_killed_one_is_cleaned_up(job):
 
 @pytest.mark.parametrize(
     ("command", "signal_number"),
-    [*((name, signal.SIGINT) for name in COMMANDS if name != "train"), ("train", signal.SIGTERM)],
+    # A training process takes many seconds to start, so it is only killed, above.
+    [(name, signal.SIGTERM if name == "upscale-cog" else signal.SIGINT) for name in COMMANDS if name != "train"],
 )
 def test_interrupt(tmp_path, command, signal_number):
     job = Job(command, tmp_path)
