@@ -110,6 +110,28 @@ def measure_accuracy(directory: Path, methods: list[str]) -> Iterator[list[str]]
         yield [name, *(f"{column.mean():.3f} ({column.max():.2f})" for column in ratios.T)]
 
 
+def draw_hillshades(path: Path) -> None:
+    """Draw surveys of matplotlib's sample DEM, which no model was trained on, and each method's grid."""
+    from matplotlib import cbook
+    from matplotlib.figure import Figure
+
+    from finedem.evaluation.hillshade import compute_hillshade
+
+    dem = cbook.get_sample_data("jacksboro_fault_dem.npz")["elevation"][60:220, 40:200].astype(float)
+    figure = Figure((8.4, 6.5), layout="constrained")
+    surveys = {name: SAMPLERS[name] for name in ("5% of cells", "contour vertices", "ship tracks")}
+    for axes, (name, sample) in zip(figure.subplots(3, 4), surveys.items(), strict=True):
+        points = sample(dem, np.random.default_rng(0))
+        grids = {f"reference; {name}": dem}
+        grids |= {method: grid_with_finedem(points, dem.shape, method) for method in ("tin", "spline", "learned")}
+        for axis, (title, elevation) in zip(axes, grids.items(), strict=True):
+            axis.imshow(compute_hillshade(elevation, (92, 75), 2), "gray", vmin=0, vmax=1)
+            axis.set_title(title, size=9)
+            axis.set_axis_off()
+        axes[0].plot(points[1], points[0], ",", color="red")
+    figure.savefig(path, dpi=100)
+
+
 def write_survey(terrain: np.ndarray, size: int, point_count: int, path: Path) -> None:
     dem = np.pad(terrain, [(0, max(size - length, 0)) for length in terrain.shape], "reflect")[:size, :size]
     rows, columns = np.random.default_rng(0).uniform(0, size - 1, (2, point_count))
@@ -146,7 +168,10 @@ def main() -> None:
     parser.add_argument("directory", type=Path, help="the terrain directory, with its manifest.jsonl")
     parser.add_argument("--methods", nargs="+", default=["learned", "spline", "idw", "GMT surface", "kriging"])
     parser.add_argument("--large", action="store_true", help="also grid ten million points onto 40 million cells")
+    parser.add_argument("--figure", type=Path, help="also draw hillshades of each method to this image")
     arguments = parser.parse_args()
+    if arguments.figure:
+        draw_hillshades(arguments.figure)
     if arguments.topic == "accuracy":
         print("RMSE over a TIN's: mean (worst raster)\n")
         print_markdown_table(["Points", *arguments.methods], measure_accuracy(arguments.directory, arguments.methods))
