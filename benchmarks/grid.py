@@ -29,8 +29,9 @@ LARGE_CASE = (10**7, 6325)
 
 
 def build_gmt_script(points_path: Path, output_path: Path, shape: tuple[int, int]) -> str:
-    region = f"-R0/{shape[1] - 1}/{1 - shape[0]}/0 -I1 --GMT_HISTORY=false"
-    return f"gmt blockmean {points_path} {region} -bo3d | gmt surface -bi3d {region} -G{output_path} -Vq"
+    region = f"-R0/{shape[1] - 1}/{1 - shape[0]}/0 -I1"
+    pipeline = f"gmt blockmean {points_path} {region} -bo3d | gmt surface -bi3d {region} -G{output_path} -Vq"
+    return f"cd {output_path.parent} && {pipeline}"  # GMT writes gmt.history in its working directory.
 
 
 def grid_with_gmt(points: tuple[np.ndarray, ...], shape: tuple[int, int]) -> np.ndarray:
@@ -39,7 +40,7 @@ def grid_with_gmt(points: tuple[np.ndarray, ...], shape: tuple[int, int]) -> np.
         np.savetxt(points_path, np.c_[points[1], -points[0], points[2]])
         subprocess.run(["sh", "-c", build_gmt_script(points_path, output_path, shape)], check=True)
         values = subprocess.run(
-            ["gmt", "grd2xyz", output_path, "-ZTLf", "--GMT_HISTORY=false"], check=True, capture_output=True
+            ["gmt", "grd2xyz", output_path, "-ZTLf"], cwd=directory, check=True, capture_output=True
         ).stdout
     return np.frombuffer(values, np.float32).reshape(shape)
 
