@@ -109,6 +109,10 @@ def run_training(
     is_better, verdict = judge_model(scores[-1], scores[:-1])
     if choice.init is None and not is_better:
         notices.append(f"training started from random weights: try --init {choice.name}, or a longer --seconds")
+    if run.is_pair and is_better:
+        notices.append(
+            "the scores hold for terrain and land cover like the pair's; elsewhere the model can lose to cubic"
+        )
     model_file = run.export_model(state, scores)
     return serialize_model_file(model_file), TrainResult(
         output_path=output_path,
