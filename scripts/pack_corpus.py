@@ -15,7 +15,6 @@ from finedem.training.packing import (
     pack_raster,
 )
 
-MAX_CELL_SIZE = 60  # In metres. Coarser rasters are left out.
 MAX_BUILDING_CELL_SIZE = 15  # In metres. A finer surface model shows single buildings and trees.
 
 
@@ -31,10 +30,10 @@ def read_training_raster(terrain_directory: Path, entry: dict) -> TrainingRaster
     return TrainingRaster(elevation, weight, entry["res_m"])
 
 
-def pack_corpus(terrain_directory: Path, packed_directory: Path) -> None:
+def pack_corpus(terrain_directory: Path, packed_directory: Path, max_cell_size: float) -> None:
     packed_directory.mkdir(parents=True, exist_ok=True)
     for entry in map(json.loads, (terrain_directory / "manifest.jsonl").read_text().splitlines()):
-        if entry["split"] == "train" and entry["res_m"] <= MAX_CELL_SIZE:
+        if entry["split"] == "train" and entry["res_m"] <= max_cell_size:
             output_path = packed_directory / Path(entry["file"]).with_suffix(PACKED_SUFFIX).name
             output_path.write_bytes(pack_raster(read_training_raster(terrain_directory, entry)))
 
@@ -43,4 +42,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("terrain_directory", type=Path, help="holds manifest.jsonl and the rasters that it lists")
     parser.add_argument("packed_directory", type=Path)
+    parser.add_argument("--max-cell-size", type=float, default=np.inf, help="leave out coarser rasters, in metres")
     pack_corpus(**vars(parser.parse_args()))

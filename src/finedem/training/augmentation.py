@@ -1,13 +1,15 @@
 """Data augmentation for rasters and for batches of patches."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from finedem.training.resampling import sample_patches_at
+from finedem.training.resampling import apply_gaussian_blur, sample_patches_at
 
-WATER_FRACTION, BUILDING_FRACTION = 0.04, 0.04
+WATER_FRACTION, BUILDING_FRACTION, SMOOTHED_FRACTION, NOISY_FRACTION = 0.04, 0.04, 0.1, 0.07
 
 
 def sample_uniform(low: float | Tensor, high: float | Tensor, batch: Tensor) -> Tensor:
@@ -62,11 +64,28 @@ def add_buildings(patches: Tensor, scale: int) -> Tensor:
     return patches + coverage * box_heights * roughness * sample_log_uniform(5, 1000, patches)
 
 
+def smooth_patches(patches: Tensor, scale: int) -> Tensor:
+    """Imitate an oversampled DEM. Its point samples look like cell means, and must not be sharpened as much."""
+    return apply_gaussian_blur(patches, scale * sample_uniform(0.18, 0.36, patches))
+
+
+def add_survey_noise(patches: Tensor) -> Tensor:
+    """Add white noise, which downsampling almost hides, at about the median second difference."""
+    curvature = patches.diff(n=2).abs().flatten(1).median(1).values[:, None, None, None]
+    return patches + torch.randn_like(patches) * curvature * sample_log_uniform(0.4, 2, patches)
+
+
 def augment_patches(patches: Tensor, scale: int) -> Tensor:
-    """Add water to a random few of the square `patches`, and buildings to others, in place."""
+    """Apply at most one augmentation to each of the square `patches`, in place."""
     selector = torch.rand(len(patches), device=patches.device)
-    if len(indices := (selector < WATER_FRACTION).nonzero()[:, 0]):
-        patches[indices] = add_water(patches[indices])
-    if len(indices := (selector > 1 - BUILDING_FRACTION).nonzero()[:, 0]):
-        patches[indices] = add_buildings(patches[indices], scale)
+    augmentations: list[tuple[float, Callable[[Tensor], Tensor]]] = [
+        (WATER_FRACTION, add_water),
+        (BUILDING_FRACTION, partial(add_buildings, scale=scale)),
+        (SMOOTHED_FRACTION, partial(smooth_patches, scale=scale)),
+        (NOISY_FRACTION, add_survey_noise),
+    ]
+    for fraction, augment in augmentations:
+        if len(indices := ((selector >= 0) & (selector < fraction)).nonzero()[:, 0]):
+            patches[indices] = augment(patches[indices])
+        selector -= fraction
     return patches

@@ -73,7 +73,7 @@ class UpscalerRecipe(Recipe):
         self.register_buffer("is_radar", torch.tensor([float(name in RADAR_SOURCE_TYPES) for name in SOURCE_TYPES]))
         self.to(sampler.device)
         self.batch_size = settings.batch_size or (128 if sampler.device.type == "cuda" else 16)
-        self.sigma_stride = 4 if self.batch_size >= 64 else 1  # The small sigma head needs only part of a batch.
+        self.sigma_stride = min(max(self.batch_size // 8, 1), 4)  # The small sigma head needs only part of a batch.
         hidden_kernels = [
             parameter
             for name, parameter in model.named_parameters()
