@@ -22,5 +22,5 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml .python-version
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-compile --editable '.[all]' --group dev
+	$(@D)/bin/pip install --quiet --editable '.[all]' --group dev
 	touch $@

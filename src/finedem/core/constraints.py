@@ -15,15 +15,15 @@ def clamp_subcells(subcells: Array, lower: Array, upper: Array) -> Array:
     return xp.fmin(xp.fmax(subcells, lower, out=subcells), upper, out=subcells)
 
 
-def limit_residual(residual: Array, extended: Array) -> Array:
-    """Clamp in place to half the largest second difference nearby, which shortens the ripples around a spike.
+def limit_residual(residual: Array, extended: Array, factor: float) -> Array:
+    """Clamp in place to `factor` times the largest second difference nearby, to shorten the ripples around a spike.
 
     `extended` has LIMIT_RADIUS more cells on each side than `residual`.
     """
     xp, twice_center = get_namespace(extended), 2 * crop_border(extended, 1)
     along_rows = abs(extended[:-2, 1:-1] + extended[2:, 1:-1] - twice_center)
     along_columns = abs(extended[1:-1, :-2] + extended[1:-1, 2:] - twice_center)
-    limit = 0.5 * reduce_squares(xp.fmax(along_rows, along_columns), 3, xp.fmax)
+    limit = factor * reduce_squares(xp.fmax(along_rows, along_columns), 3, xp.fmax)
     return clamp_subcells(residual, -limit, limit)
 
 

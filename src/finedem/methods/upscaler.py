@@ -26,6 +26,8 @@ DESCRIPTIONS = {
     "realistic": "adds texture that is plausible, not measured",
 }
 NETWORK_SCALES = (2, 3, 4)
+# Undoing a radar product's blur and noise takes larger residuals, and clipping them leaves one-cell bumps.
+LIMIT_FACTOR, RADAR_LIMIT_FACTOR = 0.5, 2.5
 CUDA_TILE_SIZE = 1536  # Coarse cells; large enough to hide the cost of launching kernels.
 
 
@@ -128,7 +130,8 @@ class UpscalerPredictor(Predictor):
         outputs = {name: crop_border(x, self.network_halo - CUBIC_RADIUS - self.margin) for name, x in outputs.items()}
         neighborhood, residual = self.crop_halo(extended, self.margin + CUBIC_RADIUS), outputs["residual"]
         subcells = resample_subcells(neighborhood[None, None], self.network_scale)
-        subcells += constraints.limit_residual(residual, neighborhood) if self.is_bounded else residual
+        limit_factor = RADAR_LIMIT_FACTOR if self.source_type in RADAR_SOURCE_TYPES else LIMIT_FACTOR
+        subcells += constraints.limit_residual(residual, neighborhood, limit_factor) if self.is_bounded else residual
         bands = {"elevation": interleave_subcells(self.constrain_subcells(subcells, elevation, extended, water_mask))}
         if self.options.uncertainty:
             sigma = outputs["sigma"]
