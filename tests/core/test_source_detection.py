@@ -150,7 +150,8 @@ def test_only_a_sample_of_a_large_raster_is_read():
 
 def test_detection_imports_no_heavy_module(tmp_path):
     script = (
-        "import sys; from finedem.core.source_detection import detect_source; from finedem.io.reader import open_raster\n"
+        "import sys; from finedem.core.source_detection import detect_source\n"
+        "from finedem.io.reader import open_raster\n"
         "with open_raster(sys.argv[1]) as raster: detect_source(raster)\n"
         "print({'pyproj', 'scipy', 'torch'} & sys.modules.keys())"
     )

@@ -63,7 +63,7 @@ def compute_priors(metadata: Metadata) -> np.ndarray:
     if metadata.arc_seconds and metadata.has_whole_metres:
         odds[srtm_type] = 20.0
     elif metadata.arc_seconds == 1:
-        odds["copernicus"] = 1e5
+        odds["copernicus"] = 150.0
     return np.array([(CLEAN_PRIORS | odds)[name] for name in SOURCE_TYPES])
 
 
