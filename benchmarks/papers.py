@@ -129,9 +129,19 @@ def print_paper2_tables(scores: Scores, in_region: list[PaperTile], out_of_regio
     metrics = {"rmse": "RMSE (m)", "psnr": "PSNR (dB)", "mae": "MAE (m)", "mad": "MAD (m)"}
     tables.print_summary("Paper 2, in region", in_region, 0, metrics)
     tables.print_summary("Paper 2, out of region", out_of_region, 1, metrics)
-    for case_index, terrain in ((2, "flat"), (3, "mountainous")):
-        members = [tile for tile in out_of_region if tile.terrain == terrain]
-        tables.print_summary(f"Paper 2, {terrain}", members, case_index, {"rmse": "RMSE (m)"})
+    groups = {
+        (case_index, terrain): members
+        for case_index, terrain in ((2, "flat"), (3, "mountainous"))
+        if (members := [tile for tile in out_of_region if tile.terrain == terrain])
+    }
+    print("Paper 2, by terrain: RMSE ratio\n")
+    headers = ["Method"]
+    rows = {method: [f"`{method}`"] for method in tables.methods}
+    for (case_index, terrain), members in groups.items():
+        headers += [f"{terrain.capitalize()} ({len(members)} tiles)", "Published"]
+        for method, row in rows.items():
+            row += [tables.format_ratio(method, members), tables.format_published_ratio(method, case_index)]
+    print_markdown_table(headers, rows.values())
 
 
 def main() -> None:

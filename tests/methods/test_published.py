@@ -142,5 +142,7 @@ def test_zssr_command_on_a_tiny_raster_says_that_it_did_not_train(tmp_path):
 @pytest.mark.parametrize("option", ["steps=0", "width=wide", "preset=slow"])
 def test_invalid_zssr_option(tmp_path, option):
     path = write_dem(tmp_path / "dem.tif", generate_terrain((12, 12)))
-    result = run_cli("upscale", path, tmp_path / "fine.tif", "--scale", 3, "--method", "zssr", "--method-option", option)
+    result = run_cli(
+        "upscale", path, tmp_path / "fine.tif", "--scale", 3, "--method", "zssr", "--method-option", option
+    )
     assert_one_line_error(result, option.partition("=")[0])

@@ -15,17 +15,6 @@ from finedem.training.recipes.published_settings import PublishedSettings
 from finedem.training.recipes.supervised import ADAM_BETA2, PIXEL_LOSSES, SupervisedRecipe
 
 DISCRIMINATOR_BETA1 = 0.5
-MAX_GRADIENT_RATIO = 0.9
-
-
-def balance_adversarial_loss(loss: Tensor, raw: Tensor, ratio: float) -> Tensor:
-    """Return a loss whose gradient at `raw` has the direction of that of `loss`, and `ratio` times L1's RMS.
-
-    No cell's gradient outweighs L1's, so the discriminator adds texture only within the error's own spread.
-    """
-    (gradient,) = torch.autograd.grad(loss, raw)
-    gradient = F.normalize(gradient.flatten(), dim=0, eps=1e-30).view_as(raw) * ratio * raw.numel() ** 0.5
-    return (raw * gradient.clamp(-MAX_GRADIENT_RATIO, MAX_GRADIENT_RATIO)).mean()
 
 
 class UNetGanRecipe(SupervisedRecipe):
@@ -81,10 +70,7 @@ class UNetGanRecipe(SupervisedRecipe):
             self.optimizers["discriminator"].minimize(discriminator_loss)
             adversarial_loss = self.compute_adversarial_loss(*self.score_images(network_input, fake))
             losses |= {"discriminator": discriminator_loss.detach(), "adversarial": adversarial_loss.detach()}
-            if self.settings.is_balanced:
-                loss = loss + balance_adversarial_loss(adversarial_loss, raw, weight)
-            else:
-                loss = loss + weight * adversarial_loss
+            loss = loss + weight * adversarial_loss
         self.optimizers["generator"].minimize(loss)
         return losses
 

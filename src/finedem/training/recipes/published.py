@@ -13,13 +13,13 @@ from finedem.training.dataset import PatchSampler
 from finedem.training.internal_learning import ZSSR_PRESETS
 from finedem.training.recipe import Recipe
 from finedem.training.recipes.adversarial import CedganRecipe, UNetGanRecipe
-from finedem.training.recipes.published_settings import PRESETS, PublishedSettings
+from finedem.training.recipes.published_settings import PRESETS, UNET_NAMES, PublishedSettings
 from finedem.training.recipes.refinement import RefinementRecipe
 from finedem.training.recipes.supervised import PIXEL_LOSSES, SCHEDULES, SupervisedRecipe
 
 PAPER_SCALE = 3
 RECIPE_CLASSES: dict[str, Any] = {
-    **dict.fromkeys(("gsugan", "giugan", "vsugan"), UNetGanRecipe),
+    **dict.fromkeys(UNET_NAMES, UNetGanRecipe),
     **dict.fromkeys(("edsr", "srcnn", "vdsr"), SupervisedRecipe),
     "cedgan": CedganRecipe,
     "internal-external": RefinementRecipe,

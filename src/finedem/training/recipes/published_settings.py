@@ -22,7 +22,6 @@ class PublishedSettings:
     # The GANs.
     pixel_weight: float = 1.0
     adversarial_weight: float = 0.0  # 0 trains the generator alone.
-    is_balanced: bool = False  # If true, `adversarial_weight` is the ratio of the two losses' gradients.
     discriminator_width: int = 64
     discriminator_rate: float = 1e-4
     # The first stage of the internal + external method.
@@ -31,10 +30,11 @@ class PublishedSettings:
     zssr_steps: int = 0  # 0 means the preset's.
 
 
+UNET_NAMES = ("gsugan", "giugan", "vsugan")
 UNET_SETTINGS = PublishedSettings(16, 1e-4, beta1=0.5, adversarial_weight=0.05)
 VDSR_SETTINGS = PublishedSettings(64, 0.1, "half-squared-sum", "sgd", schedule="vdsr", patch_size=41)
 PAPER_SETTINGS = {
-    **dict.fromkeys(("gsugan", "giugan", "vsugan"), UNET_SETTINGS),
+    **dict.fromkeys(UNET_NAMES, UNET_SETTINGS),
     "cedgan": PublishedSettings(64, 2e-4, beta1=0.5, pixel_weight=0, adversarial_weight=1, discriminator_rate=2e-4),
     "edsr": PublishedSettings(16, 1e-4, schedule="edsr", patch_size=48),
     "srcnn": PublishedSettings(64, 1e-4, "mse", patch_size=33),
@@ -42,11 +42,26 @@ PAPER_SETTINGS = {
     "internal-external": replace(VDSR_SETTINGS, loss="half-absolute-sum"),
 }
 
-QUICK_GAN_OPTIONS = {"pixel_weight": 1.0, "adversarial_weight": 0.5, "is_balanced": True, "discriminator_rate": 1e-3}
-QUICK_UNET_OPTIONS = {"batch_size": 1, "width": 16, "max_width": 16, "image_size": 128, "discriminator_width": 8}
 QUICK_OPTIONS: dict[str, dict[str, Any]] = {  # Sized for minutes on one CPU core.
-    **dict.fromkeys(("gsugan", "giugan", "vsugan"), QUICK_GAN_OPTIONS | QUICK_UNET_OPTIONS),
-    "cedgan": QUICK_GAN_OPTIONS | {"batch_size": 32, "width": 32, "discriminator_width": 16, "overlap": 5},
+    **{
+        name: {
+            "batch_size": 1,
+            "width": 16,
+            "max_width": 16,
+            "image_size": 128,
+            "discriminator_width": 8,
+            "discriminator_rate": 1e-3,
+        }
+        for name in UNET_NAMES
+    },
+    "cedgan": {
+        "batch_size": 32,
+        "width": 32,
+        "overlap": 5,
+        "discriminator_width": 16,
+        "pixel_weight": 1.0,
+        "adversarial_weight": 0.003,
+    },
     "edsr": {"batch_size": 8, "width": 24, "patch_size": 20},
     "srcnn": {"batch_size": 8},
     "vdsr": {"batch_size": 6, "width": 24},
