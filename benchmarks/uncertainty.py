@@ -115,7 +115,7 @@ def main() -> None:
     arguments = parser.parse_args()
     headers = ["Method", "Case", "Coverage: mean (range)", "Outside 85–95%", "Top decile's RMSE ratio: median (least)"]
     print_markdown_table(headers, score_val(arguments))
-    headers = ["Method", "Pair", "Network alone", "Pair left out", "As shipped", "Fit without it", "Top decile's ratio"]
+    headers = ["Method", "Pair", "`--source-error 0`", "Left out", "As shipped", "Fit without it", "Top decile's ratio"]
     print_markdown_table(headers, score_pairs(read_pairs(arguments.pairs_directory), arguments.methods))
 
 

@@ -49,7 +49,7 @@ def test_clean_integer_dem_at_30_m_is_not_denoised(downsampling):
 @pytest.mark.parametrize("order", [0, 1, 3])
 def test_reprojected_srtm_is_denoised(order):
     warped = ndimage.affine_transform(simulate_srtm(), [[0.85, 0.02], [-0.02, 1.1]], (9, 9), (300, 300), order=order)
-    profile = detect_array(warped, 26)
+    profile = detect_array(warped.round(), 26)  # As gdalwarp writes it, in the input's integer type.
     assert profile.source_type in RADAR_SOURCE_TYPES
     assert any("duplicated rows" in notice for notice in profile.notices) == (order == 0)
 
@@ -76,15 +76,26 @@ def test_likelihoods_ignore_unit_offset_and_tilt():
     ("metadata", "expected"),
     [
         (Metadata(30.87, has_whole_metres=True), "srtm1"),
-        (Metadata(92.6, has_whole_metres=True), "srtm3"),
         (Metadata(30.87, has_whole_metres=False), "copernicus"),
-        (Metadata(30.87, has_whole_metres=False, is_other_crs=True), "generic"),
-        (Metadata(1.0, has_whole_metres=True), "generic"),
-        (Metadata(None, has_whole_metres=True), "generic"),
+        (Metadata(30.87, has_whole_metres=True, is_other_crs=True, is_coarsely_rounded=True), "generic"),
+        (Metadata(92.6, has_whole_metres=False), "generic"),
+        (Metadata(None, has_whole_metres=True, is_coarsely_rounded=True), "generic"),
     ],
 )
 def test_metadata_decides_without_evidence(metadata, expected):
     assert choose_source_type(metadata, np.zeros(len(SOURCE_TYPES))) == expected
+
+
+@pytest.mark.parametrize(("is_other_crs", "expected"), [(False, "srtm3"), (True, "generic")])
+def test_srtm3_needs_its_native_grid_and_some_evidence(is_other_crs, expected):
+    metadata = Metadata(92.6, has_whole_metres=True, is_other_crs=is_other_crs)
+    assert choose_source_type(metadata, 2.0 * (np.array(SOURCE_TYPES) == "srtm3")) == expected
+
+
+def test_oversampled_terrain_gets_the_least_sharpening():
+    profile = detect_array(ndimage.zoom(read_sample_dem()[:60, :60], 4, order=3), 1)
+    assert profile.source_type == "point"
+    assert "smoothed or resampled" in profile.reason
 
 
 @pytest.mark.parametrize(

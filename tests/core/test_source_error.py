@@ -5,6 +5,7 @@ from scipy import ndimage
 from finedem.core.errors import InvalidInputError
 from finedem.core.raster import RasterInfo
 from finedem.core.source_error import (
+    NETWORK_SIGMA_WEIGHT,
     RADAR_PRODUCTS,
     SLOPE_ERROR,
     SOURCE_ERROR_HALO,
@@ -27,7 +28,7 @@ def compute_sigma(elevation, source_type="srtm1", info=METRES, source_error=None
 def test_error_on_a_plane_matches_the_closed_form(source_type):
     rows, columns = np.indices((20, 24), np.float32)
     sigma = compute_sigma(0.3 * 30 * rows + 0.4 * 20 * columns, source_type, network_sigma=2)
-    expected = np.linalg.norm([2, RADAR_PRODUCTS[source_type].level_error, 0.5 * SLOPE_ERROR])
+    expected = np.linalg.norm([2 * NETWORK_SIGMA_WEIGHT, RADAR_PRODUCTS[source_type].level_error, 0.5 * SLOPE_ERROR])
     assert sigma.dtype == np.float32
     np.testing.assert_allclose(sigma, expected, rtol=1e-5)
 
@@ -48,11 +49,12 @@ def test_error_is_in_the_rasters_unit(source_error):
 
 
 @pytest.mark.parametrize(
-    ("source_type", "source_error", "expected"), [("area", None, 3), ("area", 4, 5), ("srtm1", 4, 5), ("srtm3", 0, 3)]
+    ("source_type", "source_error", "expected"),
+    [("area", None, 3), ("area", 4, 5), ("srtm1", 1.2, 1.5), ("srtm3", 0, 0.9)],
 )
 def test_source_error_overrides_the_term(source_type, source_error, expected):
     sigma = compute_sigma(generate_terrain(), source_type, source_error=source_error, network_sigma=3)
-    np.testing.assert_allclose(sigma, expected)
+    np.testing.assert_allclose(sigma, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("scale", [2, 3, 7])

@@ -14,6 +14,7 @@ from finedem.core.source_decision import ARC_SECOND_M, Metadata, choose_source_t
 from finedem.core.source_types import RADAR_SOURCE_TYPES, SOURCE_TYPES, SourceProfile
 
 MAX_WINDOW_SIZE, WINDOW_COUNT = 64, 16
+COARSE_QUANTUM = 0.1  # Over the standard deviation of the second differences.
 EVIDENCE = {
     "generic": "the elevations show no other type clearly",
     "area": "the elevations look like cell means",
@@ -42,7 +43,7 @@ def detect_source(raster: Raster, source_type: str = "auto") -> SourceProfile:
     elif info.tags.get(SOURCE_TYPE_TAG) in SOURCE_TYPES:
         source_type, reason = info.tags[SOURCE_TYPE_TAG], f"from the {SOURCE_TYPE_TAG} tag"
     else:
-        metadata = read_metadata(info, quantum, bool(duplicated_axes))
+        metadata = read_metadata(info, samples, quantum, bool(duplicated_axes))
         source_type, reason = estimate_source_type(samples, quantum, metadata)
         if source_type not in RADAR_SOURCE_TYPES and metadata.has_radar_spacing:
             notices.append(f"if {info.name} is a radar product, pass --source-type srtm1, srtm3 or copernicus")
@@ -68,13 +69,16 @@ def measure_row_spacing(info: RasterInfo) -> float | None:
     return cell_size[0] if (cell_size := info.cell_size) else None
 
 
-def read_metadata(info: RasterInfo, quantum: float | None, has_duplicates: bool) -> Metadata:
+def read_metadata(info: RasterInfo, samples: np.ndarray, quantum: float | None, has_duplicates: bool) -> Metadata:
     # Files often leave feet undeclared, and an array has no unit.
     unit_sizes = (info.metres_per_unit, 1.0, METRES_PER_FOOT)
     has_whole_metres = any(math.isclose((quantum or 0) * size, 1, rel_tol=2e-3) for size in unit_sizes)
     crs = info.grid.crs if info.grid else None
     is_other_crs = crs is not None and ("PROJC" in crs or '"WGS 84' not in crs)
-    return Metadata(measure_row_spacing(info), has_whole_metres, has_duplicates, is_other_crs)
+    curvatures = np.diff(samples, 2)
+    curvatures = curvatures[np.isfinite(curvatures)]
+    is_coarsely_rounded = bool(quantum and len(curvatures) and quantum > COARSE_QUANTUM * curvatures.std())
+    return Metadata(measure_row_spacing(info), has_whole_metres, has_duplicates, is_other_crs, is_coarsely_rounded)
 
 
 def estimate_source_type(samples: np.ndarray, quantum: float | None, metadata: Metadata) -> tuple[str, str]:
@@ -83,4 +87,6 @@ def estimate_source_type(samples: np.ndarray, quantum: float | None, metadata: M
     if log_likelihoods is None:
         return "generic", "too little relief to estimate the type"
     source_type = choose_source_type(metadata, log_likelihoods)
-    return source_type, f"{metadata.describe()}; {EVIDENCE[source_type]}"
+    is_fallback = source_type == "point" and SOURCE_TYPES[log_likelihoods.argmax()] != "point"
+    evidence = "the elevations may be smoothed or resampled, and this type sharpens least" if is_fallback else None
+    return source_type, f"{metadata.describe()}; {evidence or EVIDENCE[source_type]}"

@@ -24,7 +24,9 @@ RADAR_PRODUCTS = {
     "srtm3": RadarProduct(90.0, 2.5),
     "copernicus": RadarProduct(30.0, 1.2),
 }
-SLOPE_ERROR = 12.0  # The standard error per unit of gradient, in metres. benchmarks/uncertainty.py fits it.
+SLOPE_ERROR = 13.7  # The standard error per unit of gradient, in metres. benchmarks/uncertainty.py fits it.
+# For a radar type, most of the network's sigma is the noise that training simulated, which the source's error replaces.
+NETWORK_SIGMA_WEIGHT = 0.3
 
 
 def check_source_error(source_error: float | None) -> None:
@@ -44,6 +46,8 @@ def add_source_error(
 
     `elevation` is the coarse tile, with a `halo` of at least SOURCE_ERROR_HALO cells; `sigma` has none.
     """
+    if source_type in RADAR_PRODUCTS:
+        sigma = NETWORK_SIGMA_WEIGHT * sigma
     if source_error is not None:
         return np.hypot(sigma, np.float32(source_error / info.metres_per_unit))
     if source_type not in RADAR_PRODUCTS:
