@@ -14,7 +14,7 @@ from finedem.core.model_file import read_model_file
 from finedem.operations import train_data, train_run
 from finedem.operations.train_options import TrainOptions
 from finedem.operations.train_scores import HeldOutScore, judge_model
-from tests.support import assert_one_line_error, generate_terrain, read_dem, run_cli, write_dem
+from tests.support import assert_one_line_error, generate_terrain, read_dem, read_sample_dem, run_cli, write_dem
 
 TRANSFORM = Affine(2, 0, 600_000, 0, -2, 5_200_000)
 QUICK = {"arch": "fast", "threads": 1, "recipe_options": {"batch_size": 4, "patch_size": 16}}
@@ -39,7 +39,9 @@ def load_regions(*paths):
     return train_data.load_fine_data(paths, 3, "area", TrainOptions())
 
 
-def test_training_from_scratch_learns_and_admits_that_the_shipped_model_is_better(dem_path, model_path):
+def test_training_from_scratch_learns_and_admits_that_the_shipped_model_is_better(tmp_path, model_path):
+    # On synthetic terrain, which the shipped model never saw, a few steps can beat it.
+    dem_path = write_dem(tmp_path / "dem.tif", read_sample_dem(), TRANSFORM)
     result = run_cli("train", dem_path, model_path, "--steps", 20, *QUICK_FLAGS)
     ratios = {name: score["ratio"] for name, score in read_model_file(model_path).provenance["held_out"].items()}
     assert result.status == 0
