@@ -64,15 +64,15 @@ class Metadata:
 
 def compute_priors(metadata: Metadata) -> np.ndarray:
     """Return the odds of each source type against all the clean ones together."""
-    odds = dict.fromkeys(RADAR_SOURCE_TYPES, 1e-4)
+    odds = dict.fromkeys(RADAR_SOURCE_TYPES, 1e-5)
     if metadata.spacing is None:
-        odds |= {"srtm1": 0.05, "srtm3": 0.002, "copernicus": 0.03}
-    elif metadata.has_srtm3_spacing:  # SRTM 3″ is barely blurred, so it gains little and is easily confused.
-        odds |= {"srtm3": 0.002, "copernicus": 0.002}
-    elif metadata.has_radar_spacing:
+        odds |= {"srtm1": 0.05, "copernicus": 0.03}
+    elif metadata.has_radar_spacing and not metadata.has_srtm3_spacing:
         odds |= {"srtm1": 0.5 if metadata.has_whole_metres else 0.2, "copernicus": 0.2}
+    # SRTM 3″ is barely blurred: it resembles any noisy DEM, and after a smooth reprojection `generic` does as well.
     if metadata.has_duplicates:
         odds = {name: DUPLICATE_PRIOR_GAIN * value for name, value in odds.items()}
+        odds |= {"srtm3": 0.2} if metadata.spacing is None or metadata.has_srtm3_spacing else {}
     if native_prior := NATIVE_GRID_PRIORS.get((metadata.arc_seconds, metadata.has_whole_metres)):
         odds[native_prior[0]] = native_prior[1]
     return np.array([(CLEAN_PRIORS | odds)[name] for name in SOURCE_TYPES])
