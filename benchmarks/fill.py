@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from benchmarks.accuracy import crop_void_free_square
 from benchmarks.support import (
     FINEDEM,
     measure_command,
@@ -26,11 +27,9 @@ NODATA = -32768
 
 def read_square(path: Path) -> np.ndarray:
     """Return the centre of the largest void-free square of a raster."""
-    elevation = read_elevation(path).astype(np.float32)
-    distances = ndimage.distance_transform_cdt(np.pad(np.isfinite(elevation), 1), "chessboard")[1:-1, 1:-1]
-    row, column = np.unravel_index(distances.argmax(), elevation.shape)
-    radius = min(distances.max() - 1, MAX_WINDOW_SIZE // 2)
-    return elevation[row - radius : row + radius, column - radius : column + radius]
+    square = crop_void_free_square(read_elevation(path).astype(np.float32))
+    center, radius = len(square) // 2, min(len(square), MAX_WINDOW_SIZE) // 2
+    return square[center - radius : center + radius, center - radius : center + radius]
 
 
 def sample_blobs(shape: tuple[int, int], generator: np.random.Generator) -> np.ndarray:
@@ -69,7 +68,29 @@ def generate_accuracy_rows(terrain_directory: Path, split: str) -> Iterator[list
         yield [name, *(f"{column.mean():.3f} ({column.max():.3f})" for column in ratios.T)]
 
 
-def punch_discs(elevation: np.ndarray, void_fraction: float) -> None:
+def draw_methods(terrain_directory: Path, image_path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from finedem.evaluation.hillshade import compute_hillshade
+    from finedem.operations.fill_array import fill_array
+
+    reference = read_square(terrain_directory / "bigtujunga.tif")[:150, :150]
+    rows, columns = np.indices(reference.shape)
+    discs = ((30, 30, 13), (25, 80, 8), (35, 122, 15), (105, 50, 30), (95, 112, 6), (125, 120, 11))
+    void_mask = np.any([np.hypot(rows - row, columns - column) < radius for row, column, radius in discs], 0)
+    panels = {name: fill_array(reference, method=name, mask=void_mask) for name in ("idw", *METHODS)}
+    figure = Figure((10, 2.8), layout="constrained")
+    for axes, (name, elevation) in zip(figure.subplots(1, 4), {"reference": reference, **panels}.items(), strict=True):
+        axes.imshow(compute_hillshade(elevation, (30, 30)), cmap="gray", vmin=0, vmax=1)
+        error = np.sqrt(np.mean((elevation - reference)[void_mask] ** 2))
+        axes.set_title(f"{name}: RMSE {error:.1f} m" if error else "Reference, with the voids")
+        if not error:
+            axes.contour(void_mask, [0.5], colors="tab:red", linewidths=0.7)
+        axes.set_axis_off()
+    figure.savefig(image_path, dpi=90)
+
+
+def remove_discs(elevation: np.ndarray, void_fraction: float) -> None:
     generator, void_cell_count = np.random.default_rng(0), 0
     distances = np.hypot(*np.indices((31, 31)) - 15)
     while void_cell_count < void_fraction * elevation.size:
@@ -79,7 +100,7 @@ def punch_discs(elevation: np.ndarray, void_fraction: float) -> None:
         window[disc] = NODATA
 
 
-def punch_large_void(elevation: np.ndarray, cell_count: int) -> None:
+def remove_large_disc(elevation: np.ndarray, cell_count: int) -> None:
     offsets = np.arange(len(elevation), dtype=np.float32) - len(elevation) / 2
     elevation[np.hypot(offsets[:, None], offsets) < np.sqrt(cell_count / np.pi)] = NODATA
 
@@ -102,9 +123,9 @@ def generate_timing_rows(terrain_directory: Path, directory: Path, is_large: boo
     for size, void_cell_count in cases:
         elevation = np.pad(terrain[:size, :size], (0, max(size - len(terrain), 0)), "symmetric")
         if void_cell_count:
-            punch_large_void(elevation, void_cell_count)
+            remove_large_disc(elevation, void_cell_count)
         else:
-            punch_discs(elevation, 0.02)
+            remove_discs(elevation, 0.02)
         write_input(input_path, elevation)
         repeat_count = 3 if size <= TILE_SIZE and not void_cell_count else 1
         distance = int(np.sqrt(void_cell_count)) if void_cell_count else 100  # GDAL's default would leave voids.
@@ -129,7 +150,10 @@ def main() -> None:
     parser.add_argument("terrain_directory", type=Path)
     parser.add_argument("--only", choices=("accuracy", "time"))
     parser.add_argument("--large", action="store_true", help="also time inputs ten times as large")
+    parser.add_argument("--image", type=Path, help="only draw the methods' hillshades to this file")
     arguments = parser.parse_args()
+    if arguments.image:
+        return draw_methods(arguments.terrain_directory, arguments.image)
     if arguments.only != "time":
         rows = generate_accuracy_rows(arguments.terrain_directory, "val")
         print_markdown_table(["RMSE over GDAL's: mean (worst raster)", *(f"`{name}`" for name in METHODS)], rows)
