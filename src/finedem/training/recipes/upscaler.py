@@ -46,7 +46,7 @@ class UpscalerSettings:
 PRESETS = {
     "fast": UpscalerSettings({"levels": [[16, 2]], "rank": 24, "has_source_weights": True}, weight_decay=0.01),
     "balanced": UpscalerSettings({"levels": [[32, 4], [64, 2]], "rank": 32}, adam_lr=0.0015),
-    "best": UpscalerSettings({"levels": [[64, 8], [96, 4]], "rank": 48}, adam_lr=0.001, weight_decay=0.05),
+    "best": UpscalerSettings({"levels": [[64, 4], [128, 2]], "rank": 32}, adam_lr=0.001, weight_decay=0.05),
 }
 
 
