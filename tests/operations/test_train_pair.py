@@ -60,11 +60,12 @@ def test_upscaling_by_defaults_gives_the_error_of_the_table(result, pair_paths, 
     assert np.nanstd(errors) == pytest.approx(result.scores[-1].error, rel=1e-3)
 
 
-def test_what_was_not_trained_is_refused(result, pair_paths, tmp_path):
+def test_pair_model_resamples_to_other_scales_and_has_no_sigma(result, pair_paths, tmp_path):
     model_file = read_model_file(result.output_path)
     assert (model_file.scales, len(model_file.source_types)) == ((3,), 1)
     command = ("upscale", pair_paths[1], tmp_path / "out.tif", "--method", result.output_path, "--scale")
-    assert_one_line_error(run_cli(*command, 2), "scale 3")
+    fine = {scale: finedem.upscale_dem(FINE[:30, :30], scale, result.output_path) for scale in (3, 9)}
+    np.testing.assert_allclose(fine[9][1::3, 1::3], fine[3], rtol=0, atol=0.002)
     assert_one_line_error(run_cli(*command, 3, "--uncertainty", tmp_path / "sigma.tif"), "--uncertainty")
 
 

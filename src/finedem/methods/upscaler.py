@@ -7,6 +7,7 @@ from itertools import product
 
 from finedem.backends.network import load_network
 from finedem.core import constraints
+from finedem.core.errors import InvalidInputError
 from finedem.core.model_file import ModelFile, build_upscaler_constants, read_model_file
 from finedem.core.neighborhoods import Array, crop_border, get_namespace
 from finedem.core.noise import generate_noise
@@ -25,7 +26,7 @@ DESCRIPTIONS = {
     "best": "our most accurate network",
     "realistic": "adds texture that is plausible, not measured",
 }
-NETWORK_SCALES = (2, 3, 4)
+MAX_NETWORK_SCALE, MAX_RADAR_NETWORK_SCALE = 4, 3
 # Undoing a radar product's blur and noise takes larger residuals, and clipping them leaves one-cell bumps.
 LIMIT_FACTOR, RADAR_LIMIT_FACTOR = 0.5, 2.5
 CUDA_TILE_SIZE = 1536  # Coarse cells; large enough to hide the cost of launching kernels.
@@ -38,10 +39,10 @@ def round_up(value: int, multiple: int) -> int:
 def choose_network_scale(scale: int, source_type: str, trained_scales: tuple[int, ...]) -> int:
     """At large scales a network draws the coarse grid into hillshades, so a smaller scale is resampled instead.
 
-    A denoised surface is so smooth that the grid shows sooner.
+    A denoised surface is so smooth that the grid shows sooner. A user's model may know only some scales.
     """
-    preferred_scale = min(scale, 3 if source_type in RADAR_SOURCE_TYPES else max(NETWORK_SCALES))
-    return preferred_scale if preferred_scale in trained_scales else scale
+    preferred_scale = min(scale, MAX_RADAR_NETWORK_SCALE if source_type in RADAR_SOURCE_TYPES else MAX_NETWORK_SCALE)
+    return min(trained_scales, key=lambda trained_scale: abs(trained_scale - preferred_scale))
 
 
 def is_pair_model(model_file: ModelFile) -> bool:
@@ -169,8 +170,9 @@ class UpscalerMethod(Method):
         self.description = DESCRIPTIONS.get(name, "a network trained with finedem train")
         bounded_invariants = {Invariant.BOUNDED_OVERSHOOT, Invariant.CELL_MEANS, Invariant.SAMPLES}
         self.invariants = frozenset(Invariant) - (bounded_invariants if is_pair_model(model_file) else set())
+        if not (model_file.scales and model_file.source_types):
+            raise InvalidInputError(f"model file {name} is corrupt: it declares no scale or no source type")
         self.source_types = tuple(model_file.source_types)
-        self.scales = None if set(NETWORK_SCALES) <= set(model_file.scales) else tuple(model_file.scales)
         features = {"cuda", "water_mask"}
         if not model_file.config.get("noise_channels"):  # Averaging or fine-tuning would remove the texture.
             features |= {"adapt", "ensemble"}

@@ -119,5 +119,5 @@ def check_choice(choice: ModelChoice, options: TrainOptions) -> None:
     if (options.scale or 0) > max_scale:
         raise InvalidInputError(
             f"{choice.name} trains at a scale from 2 to {max_scale}, not {options.scale}: "
-            "for finer cells, resample the upscaled DEM with upscale --method cubic"
+            + ("resample the upscaled DEM for finer cells" if choice.is_published else "the model serves any scale")
         )

@@ -9,7 +9,6 @@ import torch
 
 from finedem.core.errors import InvalidInputError
 from finedem.core.resampling import CUBIC_RADIUS
-from finedem.methods.upscaler import NETWORK_SCALES
 from finedem.models.registry import build_model, load_model
 from finedem.models.upscaler import Upscaler
 from finedem.operations.train_data import TrainingData
@@ -65,7 +64,7 @@ def create_pair_recipe(
 
 def fit_patches(sampler: PatchSampler, scale: int, has_all_scales: bool) -> dict[str, Any]:
     """Return the upscaler's scales, and the largest patch size that the void-free parts of the data allow."""
-    for scales in (NETWORK_SCALES, (scale,)) if has_all_scales else ((scale,),):
+    for scales in (Upscaler.scales, (scale,)) if has_all_scales else ((scale,),):
         for size in PATCH_SIZES:
             if sampler.has_patches((size + 4 * CUBIC_RADIUS) * max(scales)):
                 return {"scales": scales, "patch_size": size}
