@@ -15,7 +15,7 @@ from finedem.operations.upscale_array import upscale_raster
 from finedem.training.dataset import PatchSampler
 from finedem.training.loop import TrainingOptions, train_recipes
 from finedem.training.recipes.adversarial import CedganRecipe, UNetGanRecipe
-from finedem.training.recipes.published_settings import PAPER_SETTINGS
+from finedem.training.recipes.published_settings import PAPER_SETTINGS, UNET_NAMES
 from finedem.training.recipes.registry import create_recipe
 from finedem.training.recipes.supervised import PIXEL_LOSSES, SCHEDULES
 from tests.support import generate_terrain
@@ -120,18 +120,18 @@ def test_stage_2_learns_from_zssr_outputs_of_the_coarse_grid(sampler):
 @pytest.mark.parametrize("preset", ["paper", "quick"])
 @pytest.mark.parametrize("name", PAPER_SETTINGS)
 def test_short_run_learns(sampler, monkeypatch, name, preset):
-    options = {"preset": preset, "width": 8, "max_width": 8, "image_size": 128}
-    if PAPER_SETTINGS[name].optimizer == "adam":
-        options["learning_rate"] = 1e-3 if preset == "paper" else 0.02
+    options = {"preset": preset, "width": 8 if name in UNET_NAMES else 16, "max_width": 8, "image_size": 128}
+    if name in UNET_NAMES:  # The papers' rates are meant for hundreds of thousands of steps.
+        options |= {"learning_rate": 0.01 if preset == "paper" else 0.02, "beta1": 0.9}
+    elif preset == "paper" and PAPER_SETTINGS[name].optimizer == "adam":
+        options["learning_rate"] = 1e-3
     if (name, preset) == ("cedgan", "paper"):  # Without a pixel term, it needs thousands of steps.
         options["pixel_weight"] = 100
     recipe = create_small_recipe(name, sampler, **options)
     batch = next(recipe.generate_batches())
     monkeypatch.setattr(recipe, "generate_batches", lambda: itertools.repeat(batch))
     state = train_recipes({name: recipe}, TrainingOptions(step_count=20, history_interval_steps=1))
-    # A residual network starts at the error of its input, which leaves it little to gain.
-    max_ratio = 0.99 if name in ("vdsr", "internal-external") else 0.95
-    assert state.history[name][-1]["l1"] < max_ratio * state.history[name][0]["l1"]
+    assert state.history[name][-1]["l1"] < 0.95 * state.history[name][0]["l1"]
 
 
 @pytest.mark.parametrize(("name", "scale"), [("vsugan", 2), ("cedgan", 5), ("cedgan", 8), ("edsr", 4)])
