@@ -14,7 +14,7 @@ STREAM_COUNT = 3  # One tile uploads and one downloads while one computes. More 
 
 
 def upload_array(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(np.require(array, requirements="CW")).to(device)
+    return torch.from_numpy(np.require(array, requirements=("C", "W"))).to(device)
 
 
 def download_tensor(tensor: torch.Tensor) -> np.ndarray:

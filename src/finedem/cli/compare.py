@@ -34,14 +34,9 @@ def run_compare(
     """Measure the error of a DEM against a reference DEM."""
     from finedem.evaluation import tables
     from finedem.integrations.scoring import compare_dems
+    from finedem.io.band import collect_read_options
 
-    read_options = {
-        "bidx": bidx,
-        "src_nodata": src_nodata,
-        "encoding": encoding,
-        "variable": variable,
-        "src_crs": src_crs,
-    }
+    read_options = collect_read_options(bidx, src_nodata, encoding, variable, src_crs)
     with show_progress() as progress:
         comparison = compare_dems(
             result,

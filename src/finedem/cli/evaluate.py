@@ -59,14 +59,9 @@ def run_evaluate(
 ) -> None:
     """Score the methods on your own terrain: downsample it, upscale it, and measure each error."""
     from finedem.integrations.scoring import evaluate_methods
+    from finedem.io.band import collect_read_options
 
-    read_options = {
-        "bidx": bidx,
-        "src_nodata": src_nodata,
-        "encoding": encoding,
-        "variable": variable,
-        "src_crs": src_crs,
-    }
+    read_options = collect_read_options(bidx, src_nodata, encoding, variable, src_crs)
     with show_progress() as progress:
         evaluation = evaluate_methods(
             paths,

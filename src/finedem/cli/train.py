@@ -96,16 +96,11 @@ def run_train(
     as_json: options.Json = False,
 ) -> None:
     """Train a model on your own DEMs, for upscale --method OUTPUT. Needs finedem[train]."""
+    from finedem.io.band import collect_read_options
     from finedem.operations.train import train_model
 
     assignments = options.parse_assignments(recipe_option, "--recipe-option")
-    read_options = {
-        "bidx": bidx,
-        "src_nodata": src_nodata,
-        "encoding": encoding,
-        "variable": variable,
-        "src_crs": src_crs,
-    }
+    read_options = collect_read_options(bidx, src_nodata, encoding, variable, src_crs)
     with show_progress() as progress:
         result = train_model(
             data,

@@ -26,6 +26,12 @@ def parse_crs(crs: str) -> pyproj.CRS:
     return pyproj.CRS(crs)
 
 
+def apply_transform(transform: Affine, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Transform arrays that broadcast against each other."""
+    a, b, c, d, e, f = transform[:6]
+    return a * x + b * y + c, d * x + e * y + f
+
+
 @dataclass(frozen=True)
 class Grid:
     """`transform` maps (column, row) to the coordinates of a cell's corner. `crs` is WKT, or None if unknown."""
@@ -71,7 +77,7 @@ class Grid:
         row_size, column_size = (np.full(centers.shape, size * unit_size) for size in self.resolution)
         if crs is None or crs.ellipsoid is None or not (crs.is_geographic or crs.is_projected):
             return row_size, column_size
-        x, y = self.transform @ (np.full(centers.shape, self.shape[1] / 2), centers)
+        x, y = apply_transform(self.transform, np.array(self.shape[1] / 2), centers)
         if crs.is_geographic:
             major, minor = crs.ellipsoid.semi_major_metre, crs.ellipsoid.semi_minor_metre
             latitude = np.clip(y * unit_size, -math.pi / 2 + row_size / 4, math.pi / 2 - row_size / 4)
@@ -110,6 +116,6 @@ def measure_ground_spacing(grid: Grid, x: np.ndarray, y: np.ndarray) -> np.ndarr
 @cache
 def is_distorted(grid: Grid) -> bool:
     """Return whether map distances at a projected grid's centre differ from ground distances, as in Web Mercator."""
-    x, y = grid.transform @ (np.array([grid.shape[1] / 2]), np.array([grid.shape[0] / 2]))
+    x, y = apply_transform(grid.transform, np.array([grid.shape[1] / 2]), np.array([grid.shape[0] / 2]))
     map_sizes = np.array(grid.resolution) * parse_crs(str(grid.crs)).axis_info[0].unit_conversion_factor
     return bool((abs(measure_ground_spacing(grid, x, y)[:, 0] / map_sizes - 1) > MAX_PROJECTION_DISTORTION).any())

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from finedem.core.errors import InvalidInputError
-from finedem.core.grid import Grid, parse_crs
+from finedem.core.grid import Grid, apply_transform, parse_crs
 from finedem.core.resampling import evaluate_keys_kernel
 from finedem.core.window import Window
 
@@ -62,14 +62,14 @@ class GridMapping:
 
     def map_points(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the source (row, column) indices of target indices, stacked."""
-        x, y = self.target.transform @ tuple(np.broadcast_arrays(columns + 0.5, rows + 0.5))
+        x, y = apply_transform(self.target.transform, columns + 0.5, rows + 0.5)
         if transformer := create_transformer(self.target.crs, self.source.crs):
             x, y = (np.where(np.isfinite(values), values, np.nan) for values in transformer.transform(x, y))
         if self.source.is_geographic:  # The source may span 0 to 360 degrees, or cross the antimeridian.
             left, _, right, _ = self.source.bounds
             full_turn = math.tau / parse_crs(str(self.source.crs)).axis_info[0].unit_conversion_factor
             x = x - np.round((x - (left + right) / 2) / full_turn) * full_turn
-        source_columns, source_rows = ~self.source.transform @ (x, y)
+        source_columns, source_rows = apply_transform(~self.source.transform, x, y)
         return np.stack([source_rows, source_columns]) - 0.5
 
     def map_window(self, window: Window) -> Sequence[np.ndarray]:

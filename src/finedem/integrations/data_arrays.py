@@ -1,5 +1,6 @@
 """DataArrays as rasters and back, by rioxarray's conventions."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ STORAGE_ATTRIBUTES = (
 SPACING_TOLERANCE = 0.01  # In cells, besides the rounding of the coordinates' own type.
 
 
-def find_spatial_dimensions(dem: xarray.DataArray) -> tuple[str, str]:
+def find_spatial_dimensions(dem: xarray.DataArray) -> tuple[Hashable, Hashable]:
     """Return the (row, column) dimension names. Any other dimension must have size 1, as `band` has."""
     from rioxarray.exceptions import MissingSpatialDimensionError
 
@@ -44,14 +45,14 @@ def measure_axis(coordinate: xarray.DataArray, default_step: float) -> tuple[flo
     return values[0] - step / 2, step
 
 
-def read_data_array_grid(dem: xarray.DataArray, dimensions: tuple[str, str]) -> Grid | None:
+def read_data_array_grid(dem: xarray.DataArray, dimensions: tuple[Hashable, Hashable]) -> Grid | None:
     """Return the grid of the coordinates, since slicing leaves rioxarray's stored transform stale."""
     shape, crs = (dem.sizes[dimensions[0]], dem.sizes[dimensions[1]]), dem.rio.crs and dem.rio.crs.to_wkt()
     mapping = dem.coords.get(dem.rio.grid_mapping)
     stored_text = None if mapping is None else mapping.attrs.get("GeoTransform")
     stored = Affine.from_gdal(*map(float, stored_text.split())) if stored_text else None
     if not all(name in dem.coords for name in dimensions):
-        return stored and Grid(shape, stored, crs)
+        return None if stored is None else Grid(shape, stored, crs)
     top, row_step = measure_axis(dem[dimensions[0]], stored.e if stored else -1)
     left, column_step = measure_axis(dem[dimensions[1]], stored.a if stored else 1)
     if not crs and str(dimensions[0]).lower() in ("lat", "latitude"):

@@ -1,11 +1,19 @@
 """The interface between a file format and the reader."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from finedem.core.errors import InvalidInputError
 from finedem.core.raster import Raster
 
 ENCODINGS = ("terrain-rgb", "terrarium")
+
+
+def collect_read_options(
+    bidx: int, src_nodata: float | None, encoding: str | None, variable: str | None, src_crs: str | None
+) -> dict[str, Any]:
+    """Return the keywords of `open_raster` and `open_mosaic`."""
+    return {"bidx": bidx, "src_nodata": src_nodata, "encoding": encoding, "variable": variable, "src_crs": src_crs}
 
 
 @dataclass(frozen=True)

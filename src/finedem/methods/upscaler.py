@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 from finedem.backends.network import load_network
@@ -50,7 +50,7 @@ def is_pair_model(model_file: ModelFile) -> bool:
     return model_file.provenance.get("data") == "pair"
 
 
-def orient_array(array: Array, axis_pairs: list[tuple[int, int]], flips: tuple[bool, bool]) -> Array:
+def orient_array(array: Array, axis_pairs: list[tuple[int, int]], flips: tuple[bool, ...]) -> Array:
     axes = tuple(axis for pair in axis_pairs for axis, is_flipped in zip(pair, flips, strict=True) if is_flipped)
     return get_namespace(array).flip(array, axes) if axes else array
 
@@ -143,8 +143,9 @@ class UpscalerPredictor(Predictor):
 
     def constrain_subcells(self, subcells: Array, elevation: Array, extended: Array, water_mask: Array) -> Array:
         """Bring the network's surface to the output's scale, within the constraints."""
-        layers = (self.crop_halo(x, self.margin + constraints.BOUNDS_RADIUS) for x in (elevation, extended, water_mask))
-        bounds = constraints.compute_bounds(*layers, margin_factor=0.5 if self.is_bounded else math.nan)
+        crop = partial(self.crop_halo, remaining=self.margin + constraints.BOUNDS_RADIUS)
+        margin_factor = 0.5 if self.is_bounded else math.nan
+        bounds = constraints.compute_bounds(crop(elevation), crop(extended), crop(water_mask), margin_factor)
         constraints.clamp_subcells(subcells, *bounds)
         if self.network_scale != self.scale:
             subcells = resample_subcells(subcells, self.scale)

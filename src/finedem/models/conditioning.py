@@ -60,7 +60,7 @@ def select_source_channels(x: Tensor, source_one_hot: Tensor) -> Tensor:
 
 def compute_subcell_offsets(scale: Tensor | int, device: torch.device) -> Tensor:
     """Return the (scale², 2) fine cell centres relative to the coarse centre, in coarse cells, in row-major order."""
-    positions = (torch.arange(scale, device=device) + 0.5) / scale - 0.5  # type: ignore[call-overload]
+    positions = (torch.arange(scale, device=device) + 0.5) / scale - 0.5  # type: ignore[arg-type]
     rows, columns = positions[:, None] + 0 * positions, 0 * positions[:, None] + positions
     return torch.stack([rows.flatten(), columns.flatten()], 1)
 

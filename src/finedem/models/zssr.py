@@ -43,7 +43,7 @@ class Zssr(nn.Module):
             )
             nn.init.normal_(conv.weight, std=(self.weight_variance / (9 * in_channels)) ** 0.5)
             layers += [conv, nn.ReLU(inplace=True)]
-        self.layers = nn.Sequential(*layers[:-1]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.layers = nn.Sequential(*layers[:-1]).to(memory_format=torch.channels_last)
 
     def compute_residual(self, upsampled: Tensor) -> Tensor:
         return self.layers(upsampled.contiguous(memory_format=torch.channels_last)).contiguous()

@@ -12,6 +12,7 @@ from finedem.core.progress import ProgressCallback, ignore_progress
 from finedem.core.raster import Raster
 from finedem.core.window import Window
 from finedem.io.atomic import PathLike
+from finedem.io.band import collect_read_options
 from finedem.io.mosaic import open_mosaic
 from finedem.io.related_files import InputFiles
 from finedem.io.writer import OutputOptions
@@ -83,13 +84,7 @@ def fill_file(
         resolve_thread_count(threads),
     )
     output_options = OutputOptions(driver, creation_options or {}, dst_nodata, overwrite)
-    read_options = {
-        "bidx": bidx,
-        "src_nodata": src_nodata,
-        "encoding": encoding,
-        "variable": variable,
-        "src_crs": src_crs,
-    }
+    read_options = collect_read_options(bidx, src_nodata, encoding, variable, src_crs)
     output_paths = {"elevation": output_path} | ({} if filled_mask is None else {"filled_mask": filled_mask})
     other_input_paths = [path for path in (mask, secondary_dem, method) if path is not None and Path(path).exists()]
 

@@ -86,7 +86,7 @@ def list_destinations(
     """
     input_paths = InputFiles([*(path for path, _ in members), *other_input_paths])
     if len({Path(path).resolve() for path in output_paths.values()}) < len(output_paths):
-        raise InvalidInputError(f"each output needs its own path: {', '.join(map(os.fspath, output_paths.values()))}")
+        raise InvalidInputError(f"each output needs its own path: {', '.join(map(str, output_paths.values()))}")
     if not is_directory_output(next(iter(output_paths.values()))):
         for path in output_paths.values():
             check_output_is_no_tile(Path(path), members)
@@ -101,7 +101,8 @@ def list_destinations(
             raise InvalidInputError(f"with one output per input, {directory} must be a directory: add a trailing /")
         with translate_os_errors(directory):
             Path(directory).mkdir(parents=True, exist_ok=True)
-    job_id, destinations = compute_job_id(input_paths, (settings, options.driver, options.nodata)), []
+    destinations: list[Destination] = []
+    job_id = compute_job_id(input_paths, (settings, options.driver, options.nodata))
     for name, (_, window) in zip(names, members, strict=True):
         paths = {band: Path(directory, name) for band, directory in output_paths.items()}
         stale_paths = [path for path in paths.values() if options.overwrite or read_job_id(path) != job_id]

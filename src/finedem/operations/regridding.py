@@ -44,7 +44,7 @@ def resample_band(band: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np
     """Sample `band` by cubic convolution. Where the nearest cell is void or on level ground, take that cell."""
     extended = np.ascontiguousarray(extrapolate_voids(band))
     nearest_mask = np.isnan(band) | find_flat_cells(band, 3)  # Cubic convolution would ring beside a shore.
-    result = np.empty(np.broadcast_shapes(rows.shape, columns.shape), np.float32)
+    result = np.empty((len(rows), columns.shape[1]), np.float32)
     strip_height = max(STRIP_CELL_COUNT // result.shape[1], 1)
     for start in range(0, len(result), strip_height):
         strip = slice(start, start + strip_height)
@@ -57,6 +57,13 @@ def resample_band(band: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np
             nearest = nearest_rows * band.shape[1] + nearest_columns
             np.copyto(result[strip], band.take(nearest), where=nearest_mask.take(nearest))
     return result
+
+
+def shift_indices(indices: np.ndarray, start: int, size: int) -> None:
+    """Make `indices` relative to a padded window, in place. Those beyond the raster move into its void halo."""
+    indices -= start
+    np.fmax(indices, 1, out=indices)
+    np.fmin(indices, size - 3, out=indices)
 
 
 @dataclass(frozen=True)
@@ -76,9 +83,8 @@ class ResampledView:
             return {name: np.concatenate([first[name], second[name]], axis) for name in first}
         padded = source.expand(HALO)
         is_unmapped = np.isnan(indices[0])
-        for axis, start, size in zip(indices, padded[:2], padded.shape, strict=True):
-            # Cells beyond the raster move into the halo, which is void there.
-            np.fmin(np.fmax(np.subtract(axis, start, out=axis), 1, out=axis), size - 3, out=axis)
+        shift_indices(indices[0], padded.row, padded.height)
+        shift_indices(indices[1], padded.column, padded.width)
         bands = self.plan.compute_window(padded)
         bands = {name: resample_band(np.ascontiguousarray(band), *indices) for name, band in bands.items()}
         for band in bands.values():

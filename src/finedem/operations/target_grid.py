@@ -9,7 +9,7 @@ import numpy as np
 from affine import Affine
 
 from finedem.core.errors import InvalidInputError
-from finedem.core.grid import Grid, parse_crs
+from finedem.core.grid import Grid, apply_transform, parse_crs
 from finedem.core.grid_mapping import GridMapping, create_transformer, get_horizontal_crs
 from finedem.core.limits import check_output_shape, check_scale
 from finedem.core.window import Window
@@ -116,6 +116,7 @@ def keep_vertical_crs(source_crs: str | None, target_crs: str, is_explicit: bool
     horizontal = get_horizontal_crs(target_crs)
     if not source or len(source.axis_info) < 3:
         return target_crs if is_explicit else horizontal
+    result: pyproj.CRS
     if source.is_compound:
         name = f"{parse_crs(horizontal).name} + {source.sub_crs_list[-1].name}"
         result = pyproj.crs.CompoundCRS(name, [horizontal, source.sub_crs_list[-1]])
@@ -155,13 +156,13 @@ def find_fine_window(source: Grid, grid: Grid, scale: int) -> Window | None:
     to_fine = ~source.refine(scale).transform @ grid.transform
     window = Window(round(to_fine.f), round(to_fine.c), *grid.shape)
     corners = np.array([(0, 0), (grid.shape[1], 0), (0, grid.shape[0])]).T
-    errors = np.array(to_fine @ tuple(corners)) - corners - [[window.column], [window.row]]
+    errors = np.array(apply_transform(to_fine, *corners)) - corners - [[window.column], [window.row]]
     return window if abs(errors).max() < CELL_TOLERANCE else None
 
 
 def crop_to_bounds(fine: Grid, bounds: Bounds) -> Window:
     """Return the smallest window of whole cells that covers `bounds`."""
-    columns, rows = ~fine.transform @ (np.array(bounds)[[0, 0, 2, 2]], np.array(bounds)[[1, 3, 1, 3]])
+    columns, rows = apply_transform(~fine.transform, np.array(bounds[::2])[:, None], np.array(bounds[1::2]))
     starts = (math.floor(indices.min() + CELL_TOLERANCE) for indices in (rows, columns))
     return Window.from_limits(*starts, *(math.ceil(indices.max() - CELL_TOLERANCE) for indices in (rows, columns)))
 

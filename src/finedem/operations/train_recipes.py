@@ -56,7 +56,7 @@ def create_pair_recipe(
     model = load_model(choice.init) if choice.init else build_model("upscaler", PRESETS[choice.name].config)
     assert isinstance(model, Upscaler)
     assert data.source is not None
-    model.scales, model.source_types = (data.scale,), (data.source.source_type,)  # type: ignore[assignment]
+    model.scales, model.source_types = (data.scale,), (data.source.source_type,)
     pairs = [(region.coarse.array, holdout.mask_reference(region)) for region in data.regions]
     settings = replace(PairSettings(), **options.recipe_options)
     return AveragedRecipe(PairRecipe(model, pairs, data.source.source_type, settings, device))

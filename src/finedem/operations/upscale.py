@@ -13,6 +13,7 @@ from finedem.core.grid import Grid
 from finedem.core.orientation import Flips, find_flips, flip_raster, orient_north_up
 from finedem.core.raster import Raster
 from finedem.io.atomic import PathLike, check_output
+from finedem.io.band import collect_read_options
 from finedem.io.mosaic import open_mosaic
 from finedem.io.reader import open_raster, read_grid
 from finedem.io.related_files import InputFiles
@@ -147,16 +148,11 @@ def upscale_file(
     selected_method = select_method(options, water_mask is not None)
     output_paths = {"elevation": output_path} | ({} if uncertainty is None else {"sigma": uncertainty})
     other_input_paths = [path for path in (like, water_mask, method) if path is not None and Path(path).is_file()]
-    read_options = {
-        "bidx": bidx,
-        "src_nodata": src_nodata,
-        "encoding": encoding,
-        "variable": variable,
-        "src_crs": src_crs,
-    }
+    read_options = collect_read_options(bidx, src_nodata, encoding, variable, src_crs)
 
     with ExitStack() as stack:
-        stored = stack.enter_context(open_mosaic(input_path, **read_options))
+        stored = open_mosaic(input_path, **read_options)
+        stack.enter_context(stored)
         protected_paths = InputFiles([*(path for path, _ in stored.members), *other_input_paths])
         target = resolve_file_target(orient_north_up(stored), target_options, selected_method)
         if options.preserve_drainage and target.fine_window is None:
