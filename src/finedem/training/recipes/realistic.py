@@ -24,7 +24,9 @@ DISCRIMINATOR_WIDTH = 48
 @dataclass(frozen=True)
 class RealisticSettings(UpscalerSettings):
     spectrum_weight: float = 0.4
-    roughness_weight: float = 6.0
+    roughness_weight: float = 10.0
+    radar_texture_factor: float = 0.3  # Of those two weights: on a real product, full texture loses to cubic.
+    grid_weight: float = 2.0
     adversarial_weight: float = 0.05
     discriminator_lr: float = 0.0005
 
@@ -33,8 +35,8 @@ PRESET = RealisticSettings(
     {"levels": [[32, 4], [64, 2]], "rank": 32, "noise_channels": 8},
     adam_lr=0.0015,
     gradient_weight=0.0,
-    max_ratio=0.95,
-    excess_weight=3.0,
+    max_ratio=0.97,
+    excess_weight=12.0,
 )
 
 
@@ -77,6 +79,15 @@ def compute_roughness(surface: Tensor) -> Tensor:
     return (deviations.square().sum(3) / 8 + 1e-6).sqrt().mean((1, 2))
 
 
+def compute_grid_visibility(surface: Tensor, scale: int) -> Tensor:
+    """Return how much each sample's curvature varies with the position within a coarse cell, relative to its mean."""
+    curvature = compute_second_differences(surface).abs()
+    size = curvature.shape[-1] // scale * scale
+    profiles = torch.stack([curvature[:, 0].mean(2), curvature[:, 1].mean(1)], 1)[..., :size]
+    phases = profiles.unflatten(2, (-1, scale)).mean(2)
+    return (phases / (phases.mean(2, keepdim=True) + 1e-3) - 1).abs().mean((1, 2))
+
+
 class RealisticRecipe(UpscalerRecipe):
     settings: RealisticSettings
 
@@ -91,25 +102,29 @@ class RealisticRecipe(UpscalerRecipe):
         errors = self.predict_errors(groups)[0]
         losses = self.compute_losses(groups, errors)
         size = min(64, *(group.reference.shape[-1] - 2 for group in groups))
-        spectrum_errors, roughness_errors, real_inputs, fake_inputs = [], [], [], []
+        spectrum_errors, roughness_errors, grid_errors, real_inputs, fake_inputs = [], [], [], [], []
         for group, error in zip(groups, errors, strict=True):
             fine_error, residual = (F.pixel_shuffle(x, group.scale) for x in (error, group.residual))
             surface, reference = group.reference + fine_error, group.reference
             spectrum_error = compute_log_spectrum(surface, group.scale) - compute_log_spectrum(reference, group.scale)
-            spectrum_errors.append(spectrum_error.abs().mean((1, 2, 3)))
+            factor = 1 + (settings.radar_texture_factor - 1) * (group.source_one_hot @ self.is_radar)
+            spectrum_errors.append(factor * spectrum_error.abs().mean((1, 2, 3)))
+            grid_errors.append(compute_grid_visibility(surface, group.scale))
             roughness_error = compute_roughness(surface) - compute_roughness(reference)
-            roughness_errors.append(roughness_error.abs() / (group.cubic_gradient_mae + 1e-3))
+            roughness_errors.append(factor * roughness_error.abs() / (group.cubic_gradient_mae + 1e-3))
             real_inputs.append(build_discriminator_input(reference, residual, group, size))
             fake_inputs.append(build_discriminator_input(surface, residual + fine_error, group, size))
         with self.enable_autocast():
             inputs = torch.cat(real_inputs + fake_inputs).contiguous(memory_format=torch.channels_last)
             real_scores, fake_scores = self.discriminator(inputs).float().chunk(2)
         losses["spectrum"], losses["roughness"] = torch.cat(spectrum_errors).mean(), torch.cat(roughness_errors).mean()
+        losses["grid"] = torch.cat(grid_errors).mean()
         losses["discriminator"] = F.softplus(-real_scores).mean() + F.softplus(fake_scores).mean()
         losses["loss"] = (
             losses["loss"]
             + settings.spectrum_weight * losses["spectrum"]
             + settings.roughness_weight * losses["roughness"]
+            + settings.grid_weight * losses["grid"]
             + settings.adversarial_weight * F.softplus(-fake_scores).mean()
         )
         self.optimizers["model"].minimize(losses["loss"], retain_graph=True)
