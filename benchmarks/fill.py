@@ -136,7 +136,7 @@ def generate_timing_rows(terrain_directory: Path, directory: Path, is_large: boo
         array_seconds = time_function(lambda elevation=elevation: fill_array(elevation), repeat_count)
         yield [
             f"{size}×{size}, " + (f"one void of {void_cell_count:,} cells" if void_cell_count else "2% voids"),
-            f"{gdal.wall_seconds:.1f} s",
+            f"{gdal.wall_seconds:.1f} s ({gdal.cpu_seconds:.1f} CPU s)",
             f"{spline.wall_seconds:.1f} s",
             f"{learned.wall_seconds:.1f} s ({learned.cpu_seconds:.1f} CPU s)",
             f"{learned.wall_seconds / gdal.wall_seconds:.2f}",
