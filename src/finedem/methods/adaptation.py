@@ -41,7 +41,7 @@ def adapt_model(model_file: ModelFile, raster: Raster, options: MethodOptions) -
     from finedem.training.holdout import is_significant_gain
     from finedem.training.internal_learning import limit_threads
 
-    scale = choose_network_scale(options.scale, source_type, model_file.scales)
+    scale = choose_network_scale(options.scale, source_type, model_file)
     task = AdaptationTask(scale, source_type, options.seed, resolve_device(options.device), deadline, options.progress)
     with limit_threads(options.thread_count):
         result = fine_tune_model(model_file, read_windows(raster, options.seed), task)

@@ -36,13 +36,15 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
-def choose_network_scale(scale: int, source_type: str, trained_scales: tuple[int, ...]) -> int:
+def choose_network_scale(scale: int, source_type: str, model_file: ModelFile) -> int:
     """At large scales a network draws the coarse grid into hillshades, so a smaller scale is resampled instead.
 
     A denoised surface is so smooth that the grid shows sooner. A user's model may know only some scales.
     """
     preferred_scale = min(scale, MAX_RADAR_NETWORK_SCALE if source_type in RADAR_SOURCE_TYPES else MAX_NETWORK_SCALE)
-    return min(trained_scales, key=lambda trained_scale: abs(trained_scale - preferred_scale))
+    if model_file.config.get("noise_channels"):  # Resampling by a ratio near 1 would smooth the texture unevenly.
+        preferred_scale = 3 if scale == 5 else min(scale, MAX_NETWORK_SCALE)
+    return min(model_file.scales, key=lambda trained_scale: abs(trained_scale - preferred_scale))
 
 
 def is_pair_model(model_file: ModelFile) -> bool:
@@ -65,7 +67,7 @@ class UpscalerPredictor(Predictor):
     def __post_init__(self) -> None:
         self.scale, self.source_type = self.options.scale, self.options.source.source_type
         self.band_names = ("elevation", "sigma") if self.options.uncertainty else ("elevation",)
-        self.network_scale = choose_network_scale(self.scale, self.source_type, self.model_file.scales)
+        self.network_scale = choose_network_scale(self.scale, self.source_type, self.model_file)
         is_resampled = self.network_scale != self.scale
         self.is_bounded = not is_pair_model(self.model_file)
         is_measurable = self.source_type == "area" or (self.source_type == "point" and self.scale % 2 == 1)

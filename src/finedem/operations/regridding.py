@@ -40,7 +40,12 @@ class FlippedView:
         return {name: self.flips.flip_array(band) for name, band in bands.items()}
 
 
-def resample_band(band: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def find_nearest_cells(rows: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
+    """Return flat indices."""
+    return (rows + (0.5 + TIE_BREAK)).astype(np.intp) * width + (columns + (0.5 + TIE_BREAK)).astype(np.intp)
+
+
+def resample_elevation(band: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Sample `band` by cubic convolution. Where the nearest cell is void or on level ground, take that cell."""
     extended = np.ascontiguousarray(extrapolate_voids(band))
     nearest_mask = np.isnan(band) | find_flat_cells(band, 3)  # Cubic convolution would ring beside a shore.
@@ -51,10 +56,7 @@ def resample_band(band: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np
         strip_rows, strip_columns = rows[strip], columns[strip] if len(columns) > 1 else columns
         result[strip] = sample_cubic(extended, strip_rows, strip_columns)
         if nearest_mask[int(strip_rows.min()) : int(strip_rows.max()) + 2].any():
-            nearest_rows, nearest_columns = (
-                (x + (0.5 + TIE_BREAK)).astype(np.intp) for x in (strip_rows, strip_columns)
-            )
-            nearest = nearest_rows * band.shape[1] + nearest_columns
+            nearest = find_nearest_cells(strip_rows, strip_columns, band.shape[1])
             np.copyto(result[strip], band.take(nearest), where=nearest_mask.take(nearest))
     return result
 
@@ -86,7 +88,9 @@ class ResampledView:
         shift_indices(indices[0], padded.row, padded.height)
         shift_indices(indices[1], padded.column, padded.width)
         bands = self.plan.compute_window(padded)
-        bands = {name: resample_band(np.ascontiguousarray(band), *indices) for name, band in bands.items()}
+        bands["elevation"] = resample_elevation(np.ascontiguousarray(bands["elevation"]), *indices)
+        if "sigma" in bands:  # Cubic convolution would undershoot beside a cell of large uncertainty.
+            bands["sigma"] = bands["sigma"].take(find_nearest_cells(indices[0], indices[1], padded.width))
         for band in bands.values():
             np.copyto(band, np.nan, where=is_unmapped)
         return bands
