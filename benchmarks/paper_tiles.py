@@ -16,6 +16,7 @@ from finedem.operations.upscale_array import upscale_raster
 
 TILE_SIZE = PROTOCOLS["paper2"].tile_size  # Paper 1's tile is the top-left part of each.
 IN_REGION_MIN_SIDE = 1000
+MAX_CELL_SIZE = 60  # In metres. The published networks trained on no coarser raster.
 TERRAIN_LIMITS = {"flat": 5, "hilly": 15, "mountainous": 90}  # Upper limits of the mean slope, in degrees.
 RESOLUTION_LIMITS = {"1-4 m": 5, "15-30 m": 45, "90 m": np.inf}  # Upper limits of the cell size, in metres.
 
@@ -47,7 +48,6 @@ def find_withheld_window(shape: tuple[int, int]) -> Window | None:
 def read_tiles(terrain_directory: Path, tiles_per_raster: int) -> list[PaperTile]:
     """Return evenly spaced void-free tiles of each `val` raster, and the withheld tiles of the `train` rasters."""
     from finedem.io.reader import read_grid
-    from scripts.pack_corpus import MAX_CELL_SIZE
 
     tiles = []
     for entry in read_manifest(terrain_directory):

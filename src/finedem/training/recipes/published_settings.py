@@ -26,7 +26,7 @@ class PublishedSettings:
     discriminator_rate: float = 1e-4
     # The first stage of the internal + external method.
     tile_count: int = 120
-    zssr_preset: str = "quick"  # It must be the one that runs at inference, where the paper's takes an hour.
+    zssr_preset: str = "quick"  # It must be the one that runs at inference, where the paper's is too slow.
     zssr_steps: int = 0  # 0 means the preset's.
 
 
