@@ -20,6 +20,7 @@ RECIPE_MODULES = {
     "best": "upscaler",
     "realistic": "realistic",
     "filler": "filler",
+    "gridder": "filler",
     **dict.fromkeys(
         ("gsugan", "giugan", "vsugan", "cedgan", "edsr", "srcnn", "vdsr", "internal-external"), "published"
     ),
