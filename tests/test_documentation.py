@@ -42,7 +42,14 @@ def example_files(tmp_path_factory):
         (directory / name).mkdir()
     for name in ("lidar", "national", "reference", "fine", "tiles/a", "my-lidar/a"):
         write_dem(directory / f"{name}.tif", fine, transform, "EPSG:4326")
-    for name, elevation in {"srtm": coarse, "dem": coarse, "dsm": coarse, "copernicus": coarse, "voids": voids}.items():
+    for name, elevation in {
+        "srtm": coarse,
+        "dem": coarse,
+        "lidar-means": coarse,
+        "dsm": coarse,
+        "copernicus": coarse,
+        "voids": voids,
+    }.items():
         write_dem(directory / f"{name}.tif", elevation, coarse_transform, "EPSG:4326")
     for column in (0, 50):
         tile_transform = coarse_transform @ Affine.translation(column, 0)
@@ -74,7 +81,7 @@ def working_directory(tmp_path, example_files, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("block", list_examples("console"))
+@pytest.mark.parametrize("block", list(list_examples("console")))
 def test_commands_run(working_directory, block):
     for line in block.replace("\\\n", "").splitlines():
         program, *arguments = shlex.split(line, comments=True) or [""]
@@ -84,7 +91,7 @@ def test_commands_run(working_directory, block):
             assert result.status == 0, f"{line}\n{result.stderr}"
 
 
-@pytest.mark.parametrize("block", list_examples("python"))
+@pytest.mark.parametrize("block", list(list_examples("python")))
 def test_python_runs(working_directory, monkeypatch, block):
     (working_directory / "fine.tif").unlink()
     monkeypatch.setattr(finedem, "train_model", partial(finedem.train_model, steps=1))

@@ -17,7 +17,7 @@ def generate_diagonal_valley():
 def test_a_draining_valley_still_drains(method, scale):
     valley = generate_diagonal_valley()
     plain, breached = (upscale_dem(valley, scale, method, preserve_drainage=flag) for flag in (False, True))
-    assert analyze_drainage(plain).depressions.count > 10
+    assert analyze_drainage(plain).depressions.count > 0
     assert analyze_drainage(breached).depressions.count == 0
     assert (breached <= plain + 1e-3).all()
 

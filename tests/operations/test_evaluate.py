@@ -71,9 +71,9 @@ def test_a_real_pair_is_scored_without_its_datum_offset(tmp_path, fine):
     coarse = downsample_array(fine, 3)
     coarse_path = write_dem(tmp_path / "coarse.tif", coarse + 40, UTM_TRANSFORM @ Affine.scale(3))
     fine_path = write_dem(tmp_path / "fine.tif", fine[31:, 47:], UTM_TRANSFORM @ Affine.translation(47, 31))
-    evaluation = evaluate_methods(fine_path, methods="fast", coarse=coarse_path)
+    evaluation = evaluate_methods(fine_path, methods="fast", coarse=coarse_path, source_type="area")
     assert {score.method for score in evaluation.scores} == {"fast", "cubic", "cubicspline", "blurred-cubic"}
-    expected = compute_rmse(upscale_dem(coarse, 3, "fast")[31:, 47:], fine[31:, 47:])
+    expected = compute_rmse(upscale_dem(coarse, 3, "fast", "area")[31:, 47:], fine[31:, 47:])
     assert evaluation.get_score("fast").rmse == pytest.approx(expected, rel=1e-3)
     assert evaluation.rasters[0].coregistration.vertical_offset == pytest.approx(40, abs=0.2)
     assert evaluate_methods(fine, methods="fast", coarse=downsample_array(fine, 2)).scale == 2

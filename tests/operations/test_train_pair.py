@@ -64,8 +64,9 @@ def test_pair_model_resamples_to_other_scales_and_has_no_sigma(result, pair_path
     model_file = read_model_file(result.output_path)
     assert (model_file.scales, len(model_file.source_types)) == ((3,), 1)
     command = ("upscale", pair_paths[1], tmp_path / "out.tif", "--method", result.output_path, "--scale")
-    fine = {scale: finedem.upscale_dem(FINE[:30, :30], scale, result.output_path) for scale in (3, 9)}
-    np.testing.assert_allclose(fine[9][1::3, 1::3], fine[3], rtol=0, atol=0.002)
+    fine = {scale: finedem.upscale_dem(FINE[:80, :80], scale, result.output_path) for scale in (3, 9)}
+    interior = np.s_[90:-90, 90:-90]  # Resampling extrapolates one more ring past the edges.
+    np.testing.assert_allclose(fine[9][1::3, 1::3][interior], fine[3][interior], rtol=0, atol=0.002)
     assert_one_line_error(run_cli(*command, 3, "--uncertainty", tmp_path / "sigma.tif"), "--uncertainty")
 
 

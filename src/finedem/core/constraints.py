@@ -15,7 +15,7 @@ def clamp_subcells(subcells: Array, lower: Array, upper: Array) -> Array:
     return xp.fmin(xp.fmax(subcells, lower, out=subcells), upper, out=subcells)
 
 
-def limit_residual(residual: Array, extended: Array, factor: float) -> Array:
+def limit_residual(residual: Array, extended: Array, factor: float, rounding_error: float) -> Array:
     """Clamp in place to `factor` times the largest second difference nearby, to shorten the ripples around a spike.
 
     `extended` has LIMIT_RADIUS more cells on each side than `residual`.
@@ -24,6 +24,7 @@ def limit_residual(residual: Array, extended: Array, factor: float) -> Array:
     along_rows = abs(extended[:-2, 1:-1] + extended[2:, 1:-1] - twice_center)
     along_columns = abs(extended[1:-1, :-2] + extended[1:-1, 2:] - twice_center)
     limit = factor * reduce_squares(xp.fmax(along_rows, along_columns), 3, xp.fmax)
+    limit += rounding_error
     return clamp_subcells(residual, -limit, limit)
 
 
@@ -42,6 +43,23 @@ def compute_bounds(elevation: Array, extended: Array, water_mask: Array, margin_
     return (
         xp.where(is_pinned, center, reduce_squares(neighborhood, 3, xp.fmin) - margin),
         xp.where(is_pinned, center, reduce_squares(neighborhood, 3, xp.fmax) + margin),
+    )
+
+
+def allow_rounding_error(
+    bounds: tuple[Array, Array], elevation: Array, water_mask: Array, rounding_error: float
+) -> tuple[Array, Array]:
+    """Let a land cell move by `rounding_error` within the range of the 7x7 measured cells, so that terraces fade.
+
+    `elevation` and `water_mask` have BOUNDS_RADIUS more cells on each side than `bounds`.
+    """
+    xp, center, size = get_namespace(elevation), crop_border(elevation, BOUNDS_RADIUS), 2 * BOUNDS_RADIUS + 1
+    lower = xp.maximum(reduce_squares(elevation, size, xp.fmin), center - rounding_error)
+    upper = xp.minimum(reduce_squares(elevation, size, xp.fmax), center + rounding_error)
+    is_water = crop_border(water_mask, BOUNDS_RADIUS)
+    return (
+        xp.where(is_water, center, xp.minimum(bounds[0], lower)),
+        xp.where(is_water, center, xp.maximum(bounds[1], upper)),
     )
 
 

@@ -69,6 +69,7 @@ class UpscalerPredictor(Predictor):
         self.band_names = ("elevation", "sigma") if self.options.uncertainty else ("elevation",)
         self.network_scale = choose_network_scale(self.scale, self.source_type, self.model_file)
         is_resampled = self.network_scale != self.scale
+        self.rounding_error = (self.options.source.quantum or 0) / 2
         self.is_bounded = not is_pair_model(self.model_file)
         is_measurable = self.source_type == "area" or (self.source_type == "point" and self.scale % 2 == 1)
         self.restores_cells = self.is_bounded and is_measurable
@@ -134,7 +135,9 @@ class UpscalerPredictor(Predictor):
         neighborhood, residual = self.crop_halo(extended, self.margin + CUBIC_RADIUS), outputs["residual"]
         subcells = resample_subcells(neighborhood[None, None], self.network_scale)
         limit_factor = RADAR_LIMIT_FACTOR if self.source_type in RADAR_SOURCE_TYPES else LIMIT_FACTOR
-        subcells += constraints.limit_residual(residual, neighborhood, limit_factor) if self.is_bounded else residual
+        if self.is_bounded:
+            constraints.limit_residual(residual, neighborhood, limit_factor, self.rounding_error)
+        subcells += residual
         bands = {"elevation": interleave_subcells(self.constrain_subcells(subcells, elevation, extended, water_mask))}
         if self.options.uncertainty:
             sigma = outputs["sigma"]
@@ -148,6 +151,8 @@ class UpscalerPredictor(Predictor):
         crop = partial(self.crop_halo, remaining=self.margin + constraints.BOUNDS_RADIUS)
         margin_factor = 0.5 if self.is_bounded else math.nan
         bounds = constraints.compute_bounds(crop(elevation), crop(extended), crop(water_mask), margin_factor)
+        if self.rounding_error:
+            bounds = constraints.allow_rounding_error(bounds, crop(elevation), crop(water_mask), self.rounding_error)
         constraints.clamp_subcells(subcells, *bounds)
         if self.network_scale != self.scale:
             subcells = resample_subcells(subcells, self.scale)
