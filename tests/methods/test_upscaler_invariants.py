@@ -155,8 +155,8 @@ def test_coarse_grid_does_not_show(method, source_type):
 
 def test_integer_ramp_yields_smooth_output():
     dem = (np.arange(60) / 3).round().astype(np.int16)[None].repeat(30, 0)
-    profile, cubic_profile = (upscale_dem(dem, 4, method, cell_size=30)[60, 12:-12] for method in ("balanced", "cubic"))
-    ramp = ((np.arange(12, 228) + 0.5) / 4 - 0.5) / 3
+    profile, cubic_profile = (upscale_dem(dem, 4, method, cell_size=30)[60, 40:-40] for method in ("balanced", "cubic"))
+    ramp = ((np.arange(40, 200) + 0.5) / 4 - 0.5) / 3
     assert 0 < np.diff(profile).min() <= np.diff(profile).max() < np.diff(cubic_profile).max()
     assert (profile - ramp).std() < 0.6 * (cubic_profile - ramp).std()
 

@@ -1,5 +1,6 @@
 """The `finedem` command: registers the subcommands and turns every expected failure into one line."""
 
+import gc
 import os
 import signal
 import sys
@@ -15,6 +16,7 @@ from finedem.core.errors import FinedemError
 
 COMMAND_NAMES = ("demo", "upscale", "fill", "grid", "evaluate", "compare", "train", "methods")
 INTERRUPTED_STATUS = 130
+GC_THRESHOLD = 50_000  # Imports allocate many objects and free none, so frequent collections only delay the start.
 
 
 def print_version(requested: bool) -> None:
@@ -61,8 +63,10 @@ def main() -> None:
     # Tiles already occupy every core, and starting OpenBLAS's own pool delays every command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Remove temporary files, as on Ctrl-C.
+    gc.set_threshold(GC_THRESHOLD)
     status = run_command(sys.argv[1:])
     if status == INTERRUPTED_STATUS:
         print_notice("interrupted")
         os._exit(status)  # Temporary files are gone; do not wait for running tiles.
+    gc.freeze()  # Skip the collections at shutdown; exit handlers still run.
     sys.exit(status)
