@@ -47,7 +47,7 @@ def time_commands(path: Path, methods: list[str], repeat_count: int, is_reprojec
         for kernel in ("cubic", "lanczos")
     }
     for method in methods:
-        commands[f"`{method}`"] = [
+        commands[f"`{' '.join(method.split()[:2])}`"] = [
             FINEDEM,
             "upscale",
             path,
@@ -77,6 +77,24 @@ def time_arrays(dem: np.ndarray, repeat_count: int) -> Iterator[tuple]:
         yield f"{size} × {size}", *(f"{1000 * time_function(function, repeat_count + 1):.0f}" for function in functions)
 
 
+def time_edsr(dem: np.ndarray, directory: Path) -> Iterator[tuple]:
+    """EDSR-baseline is timed with random weights, since the shipped `edsr` is narrower."""
+    from finedem.core.model_file import serialize_model_file
+    from finedem.models.registry import build_model
+    from finedem.training.export import export_model
+
+    path = directory / "edsr.safetensors"
+    path.write_bytes(serialize_model_file(export_model(build_model("edsr", {"name": "edsr", "overlap": 12}), {})))
+    durations = []
+    for label, method in (
+        ("`balanced`", "balanced"),
+        ("`edsr`, as shipped", "edsr"),
+        ("EDSR at the paper's size", path),
+    ):
+        durations.append(time_function(partial(finedem.upscale_dem, dem[:800, :800], SCALE, method, "point")))
+        yield label, f"{durations[-1]:.1f}", f"{durations[-1] / durations[0]:.1f}"
+
+
 def measure_memory(dem: np.ndarray, directory: Path) -> Iterator[tuple]:
     for size in (3163, 10_000):
         path = write_repeated_dem(dem, size, directory / "large.tif")
@@ -93,7 +111,7 @@ def main() -> None:
     parser.add_argument("dem", type=Path, help="a real DEM of 3 to 10 million cells")
     parser.add_argument("--repeat-count", type=int, default=3)
     parser.add_argument(
-        "--sections", nargs="+", default=["main", "small", "reprojected", "options", "arrays", "memory"]
+        "--sections", nargs="+", default=["main", "small", "reprojected", "options", "arrays", "edsr", "memory"]
     )
     arguments = parser.parse_args()
     dem, repeat_count = read_elevation(arguments.dem), arguments.repeat_count
@@ -120,6 +138,7 @@ def main() -> None:
                 ("Array, ms", "rasterio cubic", "rasterio lanczos", "`fast`", "`balanced`", "`best`"),
                 time_arrays(dem, repeat_count),
             ),
+            "edsr": (("800 × 800 array", "Wall, s", "Over `balanced`"), time_edsr(dem, directory)),
             "memory": (("Input cells", "`fast`", "`balanced`"), measure_memory(dem, directory)),
         }
         for section in arguments.sections:

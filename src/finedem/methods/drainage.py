@@ -21,7 +21,7 @@ class DrainagePredictor(Predictor):
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
         self.scale, self.alignment, self.band_names = predictor.scale, predictor.alignment, predictor.band_names
-        self.tile_size, self.fine_tile_size = predictor.tile_size, predictor.fine_tile_size
+        self.tile_size, self.fine_tile_size = min(predictor.tile_size, 320), predictor.fine_tile_size
         self.notices = predictor.notices
         # A cell depends on the pits within the radius, and each of those on the cells within the radius of it.
         required_margin = 2 * BREACH_RADIUS + 1 + max(FLAT_RADIUS + 1 - predictor.halo, 0)

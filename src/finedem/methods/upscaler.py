@@ -29,6 +29,7 @@ DESCRIPTIONS = {
 MAX_NETWORK_SCALE, MAX_RADAR_NETWORK_SCALE = 4, 3
 # Undoing a radar product's blur and noise takes larger residuals, and clipping them leaves one-cell bumps.
 LIMIT_FACTOR, RADAR_LIMIT_FACTOR = 0.5, 2.5
+MAX_NARROW_PARAMETER_COUNT = 500_000
 CUDA_TILE_SIZE = 1536  # Coarse cells; large enough to hide the cost of launching kernels.
 
 
@@ -79,7 +80,9 @@ class UpscalerPredictor(Predictor):
         self.network_halo = round_up(self.model_file.halo - CUBIC_RADIUS + self.margin, self.alignment) + CUBIC_RADIUS
         void_halo = self.network_halo + RADIUS_PER_RING * self.ring_count
         self.halo = round_up(max(void_halo, self.margin + WATER_RADIUS, SOURCE_ERROR_HALO), self.alignment)
-        self.tile_size = 256 if self.network_halo <= 12 else 512
+        # A large tile amortizes a wide halo, unless its activations would take over 300 MB a thread.
+        is_narrow = self.model_file.parameter_count < MAX_NARROW_PARAMETER_COUNT and not self.options.uncertainty
+        self.tile_size = 512 if self.network_halo > 12 and is_narrow else 256
         if self.options.device != "cpu":
             self.fine_tile_size = CUDA_TILE_SIZE * min(self.scale, 3)
 
