@@ -206,3 +206,10 @@ def test_planetary_radii_are_as_precise_as_float32_allows():
     dem, radius = generate_terrain((30, 30)).astype(np.float64), 3_396_000
     fine = upscale_dem(dem + radius, 3, source_type="area").astype(np.float64) - radius
     np.testing.assert_allclose(fine, upscale_dem(dem, 3, source_type="area"), rtol=0, atol=0.13)
+
+
+def test_coarse_grid_does_not_show_on_a_denoised_plain():
+    noise = np.random.default_rng(0).normal(0, 0.7, (40, 40))
+    dem = (generate_terrain((40, 40), relief=6) + noise).round()
+    for scale in (3, 4, 5, 8):
+        assert measure_border_curvature(upscale_dem(dem, scale, "fast", "srtm1"), scale) <= 1.3, scale

@@ -43,6 +43,8 @@ def choose_network_scale(scale: int, source_type: str, model_file: ModelFile) ->
     A denoised surface is so smooth that the grid shows sooner. A user's model may know only some scales.
     """
     preferred_scale = min(scale, MAX_RADAR_NETWORK_SCALE if source_type in RADAR_SOURCE_TYPES else MAX_NETWORK_SCALE)
+    if (scale, source_type) == (4, "srtm1"):  # From scale 3, the grid would show on plains.
+        preferred_scale = 2
     if model_file.config.get("noise_channels"):  # Resampling by a ratio near 1 would smooth the texture unevenly.
         preferred_scale = 3 if scale == 5 else min(scale, MAX_NETWORK_SCALE)
     return min(model_file.scales, key=lambda trained_scale: abs(trained_scale - preferred_scale))
