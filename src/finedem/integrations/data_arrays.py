@@ -113,7 +113,7 @@ class LabelledDem:
             axes = ((grid.transform.f, grid.transform.e), (grid.transform.c, grid.transform.a))
             for name, size, (start, step) in zip(self.dimensions, grid.shape, axes, strict=True):
                 attributes = {key: value for key, value in dem[name].attrs.items() if key not in STORAGE_ATTRIBUTES}
-                coordinates[name] = xarray.Variable(name, start + step * (np.arange(size) + 0.5), attributes)
+                coordinates[name] = xarray.Variable([name], start + step * (np.arange(size) + 0.5), attributes)
         attributes = {
             name: value
             for name, value in dem.attrs.items()
