@@ -12,7 +12,7 @@ from finedem.core.errors import InvalidInputError
 from finedem.core.neighborhoods import crop_border
 from finedem.core.progress import ProgressCallback, ignore_progress
 from finedem.core.raster import Raster
-from finedem.core.window import Window
+from finedem.core.window import Window, round_up
 from finedem.methods.base import Bands, Predictor, Tile
 
 TILE_MULTIPLE = 256  # The writer's block size: a tile then completes every block that it touches.
@@ -45,7 +45,7 @@ def choose_tile_size(predictor: Predictor, shape: tuple[int, int], thread_count:
     size = min(predictor.tile_size * predictor.scale, MAX_FINE_TILE_SIZE)
     if thread_count > MAX_TILE_THREADS or (thread_count > 1 and shape[0] * shape[1] < 2 * thread_count * size**2):
         size //= 2
-    return -(-size // TILE_MULTIPLE) * TILE_MULTIPLE
+    return round_up(size, TILE_MULTIPLE)
 
 
 def map_windows[T](

@@ -65,6 +65,12 @@ class Raster(ABC):
         return elevation
 
 
+def check_companion_shape(name: str, array: np.ndarray | None, shape: tuple[int, int]) -> None:
+    """Check that an optional array beside a DEM, such as a mask, has the DEM's `shape`."""
+    if array is not None and np.shape(array) != shape:
+        raise InvalidInputError(f"{name} must have the shape of dem, {shape}, not {np.shape(array)}")
+
+
 class ArrayRaster(Raster):
     """A 2-D array in which NaN, infinite and masked cells are voids. The array is never modified."""
 

@@ -5,6 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
 class Window(NamedTuple):
     """A rectangle in a raster's row and column indices. It may extend outside the raster."""
 

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from finedem.core.errors import InvalidInputError
-from finedem.core.raster import ArrayRaster, Raster, RasterInfo
+from finedem.core.raster import ArrayRaster, Raster, RasterInfo, check_companion_shape
 from finedem.core.sentinels import SentinelMaskedRaster
 from finedem.methods.registry import DEFAULT_METHOD
 from finedem.operations.upscale_array import upscale_in_memory
@@ -38,13 +38,8 @@ def parse_cell_size(cell_size: CellSize) -> tuple[float, float] | None:
     return float(sizes[-1]), float(sizes[0])
 
 
-def check_water_mask(water_mask: Any, shape: tuple[int, int]) -> None:
-    if water_mask is not None and np.shape(water_mask) != shape:
-        raise InvalidInputError(f"water_mask must have the shape of dem, {shape}, not {np.shape(water_mask)}")
-
-
 def wrap_water_mask(water_mask: Any, shape: tuple[int, int]) -> Raster | None:
-    check_water_mask(water_mask, shape)
+    check_companion_shape("water_mask", water_mask, shape)
     return None if water_mask is None else ArrayRaster(np.asanyarray(water_mask).astype(np.float32))
 
 
@@ -58,7 +53,7 @@ def upscale_data_array(
     if labelled.is_chunked:
         from finedem.integrations.dask_arrays import upscale_lazily
 
-        check_water_mask(water_mask, shape)
+        check_companion_shape("water_mask", water_mask, shape)
         bands, plan = upscale_lazily(labelled.array, labelled.info, scale, options, water_mask)
     else:
         bands, plan = upscale_in_memory(labelled.load_raster(), scale, options, wrap_water_mask(water_mask, shape))

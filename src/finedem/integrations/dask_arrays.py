@@ -10,7 +10,7 @@ from finedem.core.limits import check_output_shape, check_scale
 from finedem.core.orientation import find_flips
 from finedem.core.raster import ArrayRaster, Raster, RasterInfo
 from finedem.core.sentinels import SentinelMaskedRaster
-from finedem.core.window import Window
+from finedem.core.window import Window, round_up
 from finedem.methods.base import Predictor
 from finedem.operations.upscale_array import plan_north_up
 from finedem.operations.upscale_plan import UpscaleOptions, UpscalePlan
@@ -69,7 +69,7 @@ def upscale_lazily(
     predictor, flips = plan.predictor, find_flips(info.grid)
     flip = np.s_[:: -1 if flips.rows else 1, :: -1 if flips.columns else 1]
     preferred_size = (options.tile_size or min(predictor.tile_size * scale, MAX_FINE_TILE_SIZE)) // scale
-    chunk_size = -(-max(preferred_size, predictor.halo, 1) // predictor.alignment) * predictor.alignment
+    chunk_size = round_up(max(preferred_size, predictor.halo, 1), predictor.alignment)
     chunks = tuple(split_axis(size, chunk_size, max(predictor.halo, 1)) for size in array.shape)
     depths = {axis: predictor.halo * (len(sizes) > 1) for axis, sizes in enumerate(chunks)}
     blocks = [

@@ -8,6 +8,7 @@ import numpy as np
 from finedem.core.hydrology import FlowGrid
 from finedem.core.neighborhoods import crop_border, reduce_squares
 from finedem.core.water import detect_water
+from finedem.core.window import round_up
 from finedem.methods.base import Bands, Predictor, Tile
 
 BREACH_RADIUS = 8  # How far from its pit a breach may reach, in coarse cells.
@@ -25,7 +26,7 @@ class DrainagePredictor(Predictor):
         self.notices = predictor.notices
         # A cell depends on the pits within the radius, and each of those on the cells within the radius of it.
         required_margin = 2 * BREACH_RADIUS + 1 + max(FLAT_RADIUS + 1 - predictor.halo, 0)
-        self.margin = -(-required_margin // self.alignment) * self.alignment
+        self.margin = round_up(required_margin, self.alignment)
         self.halo = predictor.halo + self.margin
 
     def predict_tile(self, tile: Tile) -> Bands:

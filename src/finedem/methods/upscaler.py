@@ -17,6 +17,7 @@ from finedem.core.source_error import SOURCE_ERROR_HALO, add_source_error
 from finedem.core.source_types import RADAR_SOURCE_TYPES
 from finedem.core.voids import RADIUS_PER_RING, extrapolate_voids
 from finedem.core.water import WATER_RADIUS, detect_water
+from finedem.core.window import round_up
 from finedem.methods.base import Bands, Invariant, Method, MethodOptions, Predictor, Tile
 from finedem.methods.registry import WEIGHTS_DIRECTORY
 
@@ -31,10 +32,6 @@ MAX_NETWORK_SCALE, MAX_RADAR_NETWORK_SCALE = 4, 3
 LIMIT_FACTOR, RADAR_LIMIT_FACTOR = 0.5, 2.5
 MAX_NARROW_PARAMETER_COUNT = 500_000
 CUDA_TILE_SIZE = 1536  # Coarse cells; large enough to hide the cost of launching kernels.
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 def choose_network_scale(scale: int, source_type: str, model_file: ModelFile) -> int:

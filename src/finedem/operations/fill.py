@@ -19,7 +19,7 @@ from finedem.io.writer import OutputOptions
 from finedem.methods.base import Bands
 from finedem.operations.companions import open_mask, open_secondary
 from finedem.operations.fill_plan import FilledRaster, FillOptions, plan_filling
-from finedem.operations.outputs import WriteJob, list_destinations, write_job
+from finedem.operations.outputs import WriteJob, list_destinations, write_jobs
 from finedem.tiling import resolve_thread_count
 
 
@@ -105,13 +105,15 @@ def fill_file(
         protected_paths = InputFiles([*(path for path, _ in stored.members), *other_input_paths])
         dtypes = {"elevation": filled.dtype.name, "filled_mask": "uint8"}
         notices = [*stored.info.notices, *filled.notices]
-        for index, destination in enumerate(destinations):
-            suffix = f" (file {index + 1} of {len(destinations)})" if len(destinations) > 1 else ""
+        jobs = []
+        for destination in destinations:
             window, paths, grid = destination.window or stored.window, destination.paths, stored.info.grid
             info = replace(stored.info, grid=grid and grid.crop(window), tags={**filled.info.tags, **destination.tags})
             compute_window = partial(compute_bands, filled, flips, paths)
-            job = WriteJob(compute_window, window, paths, info, output_options, BLOCK_SIZE, protected_paths, dtypes)
-            notices += write_job(job, thread_count, progress, f"Filling{suffix}")
+            jobs.append(
+                WriteJob(compute_window, window, paths, info, output_options, BLOCK_SIZE, protected_paths, dtypes)
+            )
+        notices += write_jobs(jobs, thread_count, progress, "Filling")
 
     return FillResult(
         tuple(item.paths["elevation"] for item in destinations if "elevation" in item.paths),

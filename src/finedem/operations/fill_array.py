@@ -6,9 +6,8 @@ from collections import deque
 import numpy as np
 
 from finedem.core.block_raster import BLOCK_SIZE
-from finedem.core.errors import InvalidInputError
 from finedem.core.orientation import find_flips, flip_raster
-from finedem.core.raster import ArrayRaster, Raster, RasterInfo
+from finedem.core.raster import ArrayRaster, Raster, RasterInfo, check_companion_shape
 from finedem.core.sentinels import SentinelMaskedRaster
 from finedem.core.window import Window
 from finedem.operations.fill_plan import FilledRaster, FillOptions, plan_filling
@@ -19,8 +18,7 @@ def wrap_companion(name: str, array: np.ndarray | None, shape: tuple[int, int]) 
     if array is None:
         return None
     array = np.asanyarray(array)
-    if array.shape != shape:
-        raise InvalidInputError(f"{name} must have the shape of dem, {shape}, not {array.shape}")
+    check_companion_shape(name, array, shape)
     raster = ArrayRaster(array.view(np.uint8) if array.dtype == bool else array, RasterInfo(name))
     return raster if name == "mask" else SentinelMaskedRaster(raster)
 

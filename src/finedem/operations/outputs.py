@@ -79,10 +79,12 @@ def list_destinations(
     options: OutputOptions,
     settings: object,
     other_input_paths: Sequence[PathLike] = (),
+    shape: tuple[int, int] = (1, 1),
 ) -> list[Destination]:
     """Check every output before any work. `output_paths` names a file, or a directory, for each band.
 
     In a directory, a file that the same inputs and `settings` produced is finished, unless `options.overwrite` is set.
+    `shape` is that of a single output file, for the check of its disk space.
     """
     input_paths = InputFiles([*(path for path, _ in members), *other_input_paths])
     if len({Path(path).resolve() for path in output_paths.values()}) < len(output_paths):
@@ -90,7 +92,7 @@ def list_destinations(
     if not is_directory_output(next(iter(output_paths.values()))):
         for path in output_paths.values():
             check_output_is_no_tile(Path(path), members)
-            check_raster_output(path, options, input_paths)
+            check_raster_output(path, options, input_paths, shape)
         return [Destination({band: Path(path) for band, path in output_paths.items()})]
 
     names = [name_output(path, options.driver) for path, _ in members]
@@ -157,3 +159,12 @@ def write_job(
             for band, writer in writers.items():
                 writer.write_window(tile, bands[band])
     return tuple(dict.fromkeys(notice for writer in writers.values() for notice in writer.notices))
+
+
+def write_jobs(jobs: Sequence[WriteJob], thread_count: int, progress: ProgressCallback, description: str) -> list[str]:
+    """Write one job after another, and return the writers' notices."""
+    notices: list[str] = []
+    for index, job in enumerate(jobs):
+        suffix = f" (file {index + 1} of {len(jobs)})" if len(jobs) > 1 else ""
+        notices += write_job(job, thread_count, progress, description + suffix)
+    return notices

@@ -17,11 +17,11 @@ from finedem.io.band import collect_read_options
 from finedem.io.mosaic import open_mosaic
 from finedem.io.reader import open_raster, read_grid
 from finedem.io.related_files import InputFiles
-from finedem.io.writer import OutputOptions, check_raster_output
+from finedem.io.writer import OutputOptions
 from finedem.methods.base import Method
 from finedem.methods.registry import DEFAULT_METHOD
 from finedem.operations.cluster import connect_client, run_on_cluster
-from finedem.operations.outputs import WriteJob, is_directory_output, list_destinations, write_job
+from finedem.operations.outputs import WriteJob, is_directory_output, list_destinations, write_jobs
 from finedem.operations.target_grid import (
     Bounds,
     Resolution,
@@ -104,11 +104,7 @@ def run_jobs(jobs: Sequence[WriteJob], plan: UpscalePlan, options: UpscaleOption
     description = f"Upscaling with {plan.method_name}" + (f", {plan.source.source_type}" if plan.source else "")
     if client and jobs:
         return run_on_cluster(client, jobs, options.progress, description)
-    notices: list[str] = []
-    for index, job in enumerate(jobs):
-        suffix = f" (file {index + 1} of {len(jobs)})" if len(jobs) > 1 else ""
-        notices += write_job(job, options.thread_count, options.progress, description + suffix)
-    return notices
+    return write_jobs(jobs, options.thread_count, options.progress, description)
 
 
 def upscale_file(
@@ -158,9 +154,9 @@ def upscale_file(
         if options.preserve_drainage and target.fine_window is None:
             raise InvalidInputError("--preserve-drainage needs an integer --scale: resampling would create pits again")
         settings = (target, replace(options, threads=None, tile_size=None, device="cpu"), fill, read_options)
-        destinations = list_destinations(stored.members, output_paths, output_options, settings, other_input_paths)
-        if not is_directory_output(output_path):
-            check_raster_output(output_path, output_options, shape=target.grid.shape)
+        destinations = list_destinations(
+            stored.members, output_paths, output_options, settings, other_input_paths, target.grid.shape
+        )
         if preview is not None:
             check_preview(preview, output_paths, overwrite, protected_paths)
         client = None if scheduler is None else stack.enter_context(connect_client(scheduler))
