@@ -1,7 +1,7 @@
 """Data augmentation for rasters and for batches of patches."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -10,6 +10,10 @@ from torch import Tensor
 from finedem.training.resampling import apply_gaussian_blur, sample_patches_at
 
 WATER_FRACTION, BUILDING_FRACTION, SMOOTHED_FRACTION, NOISY_FRACTION = 0.04, 0.04, 0.1, 0.07
+
+
+def draw_choice[T](values: Sequence[T]) -> T:
+    return values[int(torch.randint(len(values), ()))]
 
 
 def sample_uniform(low: float | Tensor, high: float | Tensor, batch: Tensor) -> Tensor:

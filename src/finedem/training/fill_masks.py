@@ -1,11 +1,13 @@
 """Random voids, survey points and raster footprints, for training the filler."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from finedem.training.augmentation import draw_choice
 
 VOID_TYPE_WEIGHTS = {"ellipses": 8, "blobs": 7, "large": 4, "stripes": 1, "speckle": 1.5}
 POINT_TYPE_WEIGHTS = {"centered": 10, "scattered": 7, "lattice": 0.5, "tracks": 1.5}
@@ -15,10 +17,6 @@ MIN_POINT_COUNT = 20
 def draw_uniform(low: float = 0, high: float = 1) -> float:
     """Draw from torch's generator, which the training loop seeds and checkpoints."""
     return low + (high - low) * float(torch.rand(()))
-
-
-def draw_choice[T](values: Sequence[T]) -> T:
-    return values[int(torch.randint(len(values), ()))]
 
 
 def choose_type(weights: Mapping[str, float]) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from finedem.core.source_types import RADAR_SOURCE_TYPES, SOURCE_TYPES
-from finedem.training.augmentation import augment_patches, sample_flags, sample_log_uniform, sample_uniform
+from finedem.training.augmentation import augment_patches, draw_choice, sample_flags, sample_log_uniform, sample_uniform
 from finedem.training.dataset import PatchSampler
 from finedem.training.packing import TrainingRaster, is_integer_valued
 from finedem.training.radar import RADAR_MODELS, RadarModel, quantize_elevations, simulate_radar
@@ -44,10 +44,6 @@ def label_raster(raster: TrainingRaster) -> str:
     if 30.7 < (raster.cell_size or 0) < 31:
         return "srtm1" if is_integer_valued(raster.elevation) else "copernicus"
     return "generic"
-
-
-def draw_choice[T](options: Sequence[T]) -> T:
-    return options[int(torch.randint(len(options), ()))]
 
 
 def measure_curvature(windows: Tensor) -> Tensor:
